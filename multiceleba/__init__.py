@@ -1,0 +1,20 @@
+"""MultiCelebA: a benchmark for models that lean on several shortcuts at once."""
+
+from typing import TYPE_CHECKING, Any
+
+from multiceleba.errors import UserError
+
+if TYPE_CHECKING:
+    from multiceleba.loading.dataset import MultiCelebA
+
+__version__ = "0.1.0"
+__all__ = ["MultiCelebA", "UserError"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `--help` does not wait for pandas.
+    if name == "MultiCelebA":
+        from multiceleba.loading.dataset import MultiCelebA
+
+        return MultiCelebA
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

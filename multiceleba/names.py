@@ -1,0 +1,29 @@
+"""Names as people type them."""
+
+import re
+from collections.abc import Sequence
+
+from multiceleba.errors import UserError
+
+OFFICIAL = "multiceleba"
+
+
+def fold(name: object) -> str:
+    """Make `Image ID`, `image_id` and `imageId` one name."""
+    return re.sub(r"[\W_]+", "", str(name).casefold())
+
+
+def listed(names: str | Sequence[str]) -> list[str]:
+    """Accept both `"gender, age"` and `["gender", "age"]`."""
+    parts = names.split(",") if isinstance(names, str) else names
+    return [part.strip() for part in parts if part.strip()]
+
+
+def file_safe(name: str) -> str:
+    """Check that a name can be a file's name on any system, and return it in lower case."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", name):
+        raise UserError(
+            f"{name!r} cannot be a name: use up to 200 letters, digits, dots, dashes and underscores, "
+            "starting with a letter or digit."
+        )
+    return name.lower()
