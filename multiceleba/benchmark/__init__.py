@@ -1,0 +1,1 @@
+"""The table, its groups and cells, subsampling, and the stored form."""

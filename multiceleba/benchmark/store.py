@@ -1,0 +1,75 @@
+"""The stored form: one Parquet file, with the record as JSON in its metadata."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from multiceleba.benchmark.record import FORMAT_VERSION, Record
+from multiceleba.benchmark.table import Benchmark
+from multiceleba.errors import UserError
+from multiceleba.files import PathLike, from_versioned_json, resolve_root, write_atomically
+from multiceleba.names import OFFICIAL, file_safe
+
+log = logging.getLogger(__name__)
+_RECORD_KEY = b"multiceleba"
+
+
+def path_of(name: str, root: PathLike | None) -> Path:
+    return _folder(root) / f"{file_safe(name)}.parquet"
+
+
+def built_names(root: PathLike | None) -> list[str]:
+    return sorted(path.stem for path in _folder(root).glob("*.parquet"))
+
+
+def save(benchmark: Benchmark, root: PathLike | None) -> Path:
+    table = pa.Table.from_pandas(benchmark.table, preserve_index=False)
+    buffer = pa.BufferOutputStream()
+    pq.write_table(
+        table.replace_schema_metadata({_RECORD_KEY: msgspec.json.encode(benchmark.record)}), buffer
+    )
+    path = path_of(benchmark.record.name, root)
+    write_atomically(path, buffer.getvalue().to_pybytes())
+    return path
+
+
+def load(name: str = OFFICIAL, root: PathLike | None = None) -> Benchmark:
+    path = path_of(name, root)
+    if not path.exists():
+        others = built_names(root)
+        raise UserError(
+            f"No benchmark named {name!r} is built in {resolve_root(root)}. "
+            + (f"Built there: {', '.join(others)}. " if others else "")
+            + "Run `multiceleba build` (--labels-only is enough for scoring), or choose another root."
+        )
+    with _opened(path) as (record, file):
+        return Benchmark(record, file.read().to_pandas())
+
+
+def records(root: PathLike | None) -> Iterator[Record]:
+    """The records of all benchmarks in `root` that can be read."""
+    for name in built_names(root):
+        try:
+            with _opened(path_of(name, root)) as (record, _):
+                yield record
+        except UserError as error:
+            log.warning("%s", error)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Record, pq.ParquetFile]]:
+    try:
+        with pq.ParquetFile(path) as file:
+            stored = (file.schema_arrow.metadata or {})[_RECORD_KEY]
+            yield from_versioned_json(stored, Record, FORMAT_VERSION, path), file
+    except (pa.ArrowException, KeyError) as error:
+        raise UserError(f"{path} is damaged, or not a benchmark. Build it again.") from error
+
+
+def _folder(root: PathLike | None) -> Path:
+    return resolve_root(root) / "benchmarks"

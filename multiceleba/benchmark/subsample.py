@@ -1,0 +1,49 @@
+"""Making a training set biased by keeping only some images of each cell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark.groups import Grouping
+from multiceleba.errors import UserError
+
+
+def quotas_for_shares(grouping: Grouping, supply: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """The largest cell sizes within `supply` that give each bias its guiding share.
+
+    With r = (1 - share) / share, a cell holds n times the product of r over the biases it conflicts
+    with, rounded. Each class takes the largest n for which every cell has enough images.
+    """
+    if len(shares) not in (1, len(grouping.biases)):
+        raise UserError(f"Give one guiding share, or one for each of the {len(grouping.biases)} biases.")
+    if not all(0.5 <= share <= 1 for share in shares):
+        raise UserError("A guiding share is a fraction from 0.5 (no bias) to 1 (no conflicting images).")
+    odds = (1 - np.array(shares)) / np.array(shares)
+    ratios = np.where(grouping.conflicts, odds, 1).prod(axis=1, keepdims=True)
+    by_class = supply.reshape(-1, grouping.num_classes)
+    # A size rounds to more than the supply from half an image above it.
+    limits = np.divide(by_class + 0.5, ratios, out=np.full(by_class.shape, np.inf), where=ratios > 0)
+    starved = np.flatnonzero((by_class == 0) & (limits == limits.min(axis=0)))
+    if len(starved):
+        raise UserError(
+            f"No training image is in {grouping.describe(starved[0])}, so these guiding shares "
+            "cannot be met. Drop one of the biases, or give it the share 1."
+        )
+    largest = np.ceil(limits.min(axis=0)) - 1
+    return np.minimum(np.rint(ratios * largest), by_class).astype(np.int64).ravel()
+
+
+def subsample(table: pd.DataFrame, grouping: Grouping, quotas: np.ndarray, seed: int | None) -> pd.DataFrame:
+    """Keep the first `quotas[cell]` training rows of each cell, or with a seed a random draw."""
+    keep = (table["split"] != 0).to_numpy(copy=True)
+    train = np.flatnonzero(~keep)
+    if seed is not None:
+        if not 0 <= seed < 2**32:
+            raise UserError("The seed must be from 0 to 4294967295.")
+        # RandomState's stream is frozen, so a seed gives the same split under every NumPy.
+        train = np.random.RandomState(seed).permutation(train)
+    cells = grouping.cells_of(table)[train]
+    for cell, quota in enumerate(quotas):
+        keep[train[cells == cell][:quota]] = True
+    return table[keep]

@@ -1,0 +1,155 @@
+"""A benchmark: one table with a row per image, and a record of what its columns mean."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
+from multiceleba.benchmark.record import Record, find_attributes
+from multiceleba.errors import UserError, counted, unknown_name
+from multiceleba.sources.images import ImageReader
+
+SPLITS = ("train", "val", "test")
+SPLIT_CODES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
+Biases = str | Sequence[str] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """The columns are `image_id`, `split` (0, 1, 2), `target`, one per attribute, `available`,
+    and if known `person` and the images' places in a zip.
+
+    A partial benchmark keeps the rows of the images it lacks, with `available` false, so that it
+    knows the full benchmark's cell sizes for any biases.
+    """
+
+    record: Record
+    table: pd.DataFrame
+
+    @classmethod
+    def assemble(cls, record: Record, table: pd.DataFrame) -> "Benchmark":
+        """Fill in guiding values and the fingerprint, and check that the table can be scored."""
+        table = table.reset_index(drop=True)
+        train = table[table["split"] == 0]
+        attributes = tuple(
+            a if a.guiding else replace(a, guiding=guiding_values(value_counts(train, record.target, a)))
+            for a in record.attributes
+        )
+        record = replace(record, attributes=attributes, partial=not table["available"].all())
+        benchmark = cls(replace(record, fingerprint=_fingerprint(record, table)), table)
+        if not len(benchmark.split("train")):
+            raise UserError("No training image is left.")
+        for name in ("val", "test"):
+            benchmark.split(name).require_every_cell()
+        return benchmark
+
+    def grouping(self, biases: Biases = None) -> Grouping:
+        names = self.record.biases if biases is None else biases
+        return Grouping(self.record.target, find_attributes(self.record.attributes, names))
+
+    def split(self, name: str, biases: Biases = None) -> "Split":
+        if name.lower() not in SPLIT_CODES:
+            raise unknown_name("split", name, SPLITS)
+        return Split(self, SPLITS[SPLIT_CODES[name.lower()]], self.grouping(biases))
+
+    def full_rows(self, split: str) -> pd.DataFrame:
+        """A split's rows, with those whose images a partial benchmark lacks."""
+        return self._full_splits[SPLITS.index(split)]
+
+    @cached_property
+    def _full_splits(self) -> list[pd.DataFrame]:
+        return [self.table[self.table["split"] == code] for code in range(len(SPLITS))]
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The items of one split, in order, grouped by some biases."""
+
+    benchmark: Benchmark
+    name: str
+    grouping: Grouping
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        rows = self.benchmark.full_rows(self.name)
+        return rows[rows["available"]].reset_index(drop=True)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return self.rows["image_id"].tolist()
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        return self.rows["target"].to_numpy(dtype=np.int64, copy=True)
+
+    @cached_property
+    def bias_values(self) -> np.ndarray:
+        return self.rows[[bias.column for bias in self.grouping.biases]].to_numpy(dtype=np.int64, copy=True)
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        return self.grouping.cells_of(self.rows)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return self.cells // self.grouping.num_classes
+
+    @cached_property
+    def cell_sizes(self) -> np.ndarray:
+        return np.bincount(self.cells, minlength=self.grouping.num_cells)
+
+    @cached_property
+    def full_cell_sizes(self) -> np.ndarray:
+        """The same as `cell_sizes` unless the benchmark is partial."""
+        return self.grouping.cell_sizes(self.benchmark.full_rows(self.name))
+
+    @cached_property
+    def frequency(self) -> np.ndarray:
+        """How many images of the full benchmark each item stands for: 1 unless it is partial."""
+        return self.full_cell_sizes[self.cells] / self.cell_sizes[self.cells]
+
+    @cached_property
+    def images(self) -> ImageReader:
+        return ImageReader(self.benchmark.record.images, self.rows)
+
+    @property
+    def people(self) -> np.ndarray | None:
+        return self.rows["person"].to_numpy() if "person" in self.rows else None
+
+    def metadata(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "image_id": self.rows["image_id"],
+                "target": self.targets,
+                **dict(zip(self.grouping.bias_names, self.bias_values.T, strict=True)),
+                "group": np.array(self.grouping.groups, dtype=object)[self.groups],
+                "cell": self.cells,
+            }
+        )
+
+    def require_every_cell(self) -> None:
+        empty = np.flatnonzero(self.cell_sizes == 0)
+        if len(empty):
+            raise UserError(
+                f"With the biases {','.join(self.grouping.bias_names)}, the {self.name} split has "
+                f"{counted(len(empty), 'empty cell')}, such as {self.grouping.describe(empty[0])}, "
+                "so its metrics are undefined. Use fewer or other biases, or more images."
+            )
+
+
+def _fingerprint(record: Record, table: pd.DataFrame) -> str:
+    """A hash of ids, splits and labels: equal wherever and from whichever copy a benchmark is built."""
+    attributes = sorted(record.attributes, key=lambda attribute: attribute.original_name)
+    digest = hashlib.sha256("\n".join(table["image_id"].tolist()).encode())
+    for column in ["split", "available", "target", *(attribute.column for attribute in attributes)]:
+        digest.update(table[column].to_numpy(dtype="<i2").tobytes())
+    for attribute in attributes:
+        digest.update(np.array(attribute.guiding, dtype="<i2").tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""One module per data set: from raw files to a benchmark."""

@@ -1,0 +1,164 @@
+"""MultiCelebA (Kim et al., ICML 2024) and custom splits of CelebA."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark import store
+from multiceleba.benchmark.groups import Grouping
+from multiceleba.benchmark.record import Attribute, Preprocessing, Record, find_attributes
+from multiceleba.benchmark.subsample import subsample
+from multiceleba.benchmark.table import Benchmark
+from multiceleba.datasets import celeba_files
+from multiceleba.datasets.recipe import (
+    Recipe,
+    choose_biases,
+    derived_name,
+    mark_available,
+    with_biases,
+    with_shares,
+)
+from multiceleba.errors import UserError, counted
+from multiceleba.names import OFFICIAL, file_safe
+from multiceleba.sources.copies import Copy
+from multiceleba.sources.images import ImageReader, ImageSource
+
+log = logging.getLogger(__name__)
+
+TARGET = Attribute("High_Cheekbones", "High_Cheekbones", ("low cheekbones", "high cheekbones"))
+NAMED_BIASES = (
+    Attribute("gender", "Male", ("female", "male"), guiding=(1, 0)),
+    Attribute("age", "Young", ("old", "young"), guiding=(0, 1)),
+    Attribute("mouth", "Mouth_Slightly_Open", ("mouth closed", "mouth open"), guiding=(0, 1)),
+    Attribute("smiling", "Smiling", ("not smiling", "smiling"), guiding=(0, 1)),
+)
+PAPER_SETTINGS = tuple(tuple(bias.name for bias in NAMED_BIASES[:count]) for count in (2, 3, 4))
+PAPER_SHARE = 0.953
+# Table A1 as (low, high) for GG, GC, CG and CC. The authors rounded by hand, so it cannot be computed.
+PAPER_QUOTAS = np.array([(16_220, 44_582), (800, 2_200), (800, 2_200), (40, 110)]).ravel()
+
+
+def build(recipe: Recipe, root: Path) -> Benchmark:
+    # Mistakes in the request are found before 1.4 GB is downloaded.
+    target, attributes = _describe(celeba_files.ATTRIBUTES, recipe.target)
+    find_attributes([target, *attributes], [part.partition("=")[0] for part in _biases(recipe).split(",")])
+    name = recipe.name and file_safe(recipe.name)
+    if recipe.source and recipe.mirror:
+        raise UserError("Give either --source, a copy on disk, or --mirror, an address to download from.")
+
+    copy = celeba_files.open_copy(recipe.source or _copy_used_before(recipe, root) or _download(recipe, root))
+    labels = celeba_files.read_labels(copy)
+    target, attributes = _describe([n for n in celeba_files.ATTRIBUTES if n in labels.table], recipe.target)
+    columns = {target.original_name: "target"} | {a.original_name: a.column for a in attributes}
+    table = labels.table.rename(columns=columns)
+    grouping = choose_biases(table, target, attributes, _biases(recipe))
+    if not labels.official and name in (None, OFFICIAL):
+        raise UserError(
+            f"The labels in {copy.path} ({counted(len(table), 'image')}) are not CelebA's official ones, so "
+            f"this cannot be {OFFICIAL}. Use an unedited copy, or pass --name to build under another name."
+        )
+
+    is_papers = set(grouping.biases) <= set(NAMED_BIASES) and recipe.guiding is None and recipe.seed is None
+    if labels.official and is_papers:
+        table = subsample(table, Grouping(TARGET, NAMED_BIASES[:2]), PAPER_QUOTAS, seed=None)
+        name, shares, settings = name or OFFICIAL, None, PAPER_SETTINGS
+    elif name == OFFICIAL:
+        raise UserError(f"A custom split cannot be named {OFFICIAL}. Choose another --name, or leave it out.")
+    else:
+        shares = recipe.guiding or (PAPER_SHARE,)
+        table = with_shares(table, grouping, shares, recipe.seed)
+        name = name or derived_name("celeba", grouping, shares, recipe.seed)
+        finer = PAPER_SETTINGS if set(NAMED_BIASES) <= set(attributes) else ()
+        settings = (grouping.bias_names, *finer)
+
+    table, images = _attach_images(table, copy, recipe)
+    how = {
+        "source": str(copy.path),
+        "official_labels": labels.official,
+        "guiding": shares,
+        "seed": recipe.seed,
+    }
+    record = Record(
+        name=name,
+        target=target,
+        attributes=with_biases(attributes, grouping),
+        biases=grouping.bias_names,
+        settings=settings,
+        preprocessing=Preprocessing(crop=178),
+        images=images,
+        recipe=how,
+        synthetic=labels.synthetic and not labels.official,
+    )
+    return Benchmark.assemble(record, table)
+
+
+def _biases(recipe: Recipe) -> str:
+    return "gender,age" if recipe.biases is None else recipe.biases
+
+
+def _describe(
+    names: list[str] | tuple[str, ...], target_name: str | None
+) -> tuple[Attribute, list[Attribute]]:
+    """The target, and every other attribute."""
+    known = {attribute.original_name: attribute for attribute in (TARGET, *NAMED_BIASES)}
+    attributes = [known.get(name, Attribute(name, name, (f"not {name}", name))) for name in names]
+    (target,) = find_attributes(attributes, [target_name or TARGET.name])
+    attributes.remove(target)
+    if target == TARGET:
+        return target, attributes
+    # The named biases' guiding values belong to high cheekbones.
+    return replace(target, guiding=()), [replace(attribute, guiding=()) for attribute in attributes]
+
+
+def _copy_used_before(recipe: Recipe, root: Path) -> Path | None:
+    """Spare the user a download, or repeating --source, if an earlier build's copy is enough."""
+    for record in [] if recipe.mirror else store.records(root):
+        source = Path(record.recipe.get("source", ""))
+        has_images = record.images is not None and (not record.partial or recipe.partial or recipe.ids)
+        if record.recipe.get("official_labels") and source.exists() and (recipe.labels_only or has_images):
+            log.info("Using the copy of CelebA in %s", source)
+            return source
+    return None
+
+
+def _download(recipe: Recipe, root: Path) -> Path:
+    remotes = celeba_files.remote_files(recipe.mirror)
+    wanted = [remote for remote in remotes if not (recipe.labels_only and remote.name.endswith(".zip"))]
+    return celeba_files.download(wanted, root / "downloads" / "celeba")
+
+
+def _attach_images(
+    table: pd.DataFrame, copy: Copy, recipe: Recipe
+) -> tuple[pd.DataFrame, ImageSource | None]:
+    """Mark the rows that the benchmark consists of, and say where their images are."""
+    wanted = pd.Series(True, index=table.index)
+    if recipe.ids:
+        names = pd.Index(celeba_files.read_image_names(recipe.ids))
+        if len(foreign := names.difference(pd.Index(table["image_id"]))):
+            raise UserError(
+                f"{recipe.ids} has {counted(len(foreign), 'id')} not in this split, such as {foreign[0]}."
+            )
+        wanted = pd.Series(names.get_indexer(pd.Index(table["image_id"])) >= 0, index=table.index)
+    if recipe.labels_only and not recipe.partial:
+        return table.assign(available=wanted), None
+
+    found = copy.images()
+    if found is None:
+        raise UserError(
+            f"Found no {celeba_files.IMAGE_FOLDER} folder or zip in {copy.path}. Add CelebA's aligned "
+            "images, or pass --labels-only, which is enough for scoring."
+        )
+    at_hand = pd.Series(found.index.index.get_indexer(pd.Index(table["image_id"])) >= 0, index=table.index)
+    chosen = mark_available(table[wanted], at_hand[wanted], recipe.partial, found.path)
+    table = table.assign(available=chosen["available"].reindex(table.index, fill_value=False))
+    if recipe.labels_only:
+        return table, None
+    places = found.index.reindex(table["image_id"], fill_value=0).set_axis(table.index)
+    table = pd.concat([table, places], axis="columns")
+    images = ImageSource(str(found.path), celeba_files.IMAGE_SIZE)
+    if table["available"].any():
+        ImageReader(images, table[table["available"]].head(1))[0]  # Uncropped or resized copies fail here.
+    return table, images

@@ -1,0 +1,161 @@
+"""A user's own data set: a table of image path, split, target and bias columns."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark.record import Attribute, Record
+from multiceleba.benchmark.table import SPLIT_CODES, SPLITS, Benchmark
+from multiceleba.datasets.recipe import Recipe, choose_biases, mark_available, with_biases, with_shares
+from multiceleba.errors import UserError, counted, unknown_name
+from multiceleba.names import OFFICIAL, file_safe, fold, listed
+from multiceleba.sources.images import ImageSource
+from multiceleba.tabular import read_table
+
+MAX_BYTES = 1 << 30
+MAX_VALUES = 1000
+_ROLES = {
+    "image path": (
+        "path",
+        "imagepath",
+        "imgpath",
+        "filepath",
+        "filename",
+        "imgfilename",
+        "file",
+        "image",
+        "imageid",
+    ),
+    "split": ("split", "partition"),
+    "target": ("target", "label", "class", "y"),
+    "person": ("person", "personid", "identity", "subject", "patient", "patientid"),
+}
+_RESERVED_NAMES = ("group", "cell", "image_id", "target", "file_name", "split")
+
+
+def build(path: Path, recipe: Recipe) -> Benchmark:
+    name = file_safe(recipe.name or re.sub(r"[^A-Za-z0-9._]+", "-", path.stem).strip("-._"))
+    if name == OFFICIAL:
+        raise UserError(f"Only the official split is named {OFFICIAL}. Choose another --name.")
+    if recipe.biases is None:
+        raise UserError("Name the table's bias columns, such as --biases background,colour.")
+    if recipe.ids or recipe.mirror or (recipe.seed is not None and recipe.guiding is None):
+        raise UserError("With --table, --ids and --mirror do not apply, and --seed needs --guiding.")
+    raw = _read(path)
+    roles = _find_roles(raw, path, recipe.target)
+    wanted = [fold(part.partition("=")[0]) for part in listed(recipe.biases)]
+    needed = [column for column in raw if column in roles.values() or fold(column) in wanted]
+    _require_filled(raw[needed], roles["image path"], path)
+
+    base, ids = _relative_paths(raw[roles["image path"]], recipe.source or path.parent, path)
+    target, targets = _encode(raw[roles["target"]], is_target=True)
+    table = pd.DataFrame({"image_id": ids, "split": _splits(raw[roles["split"]], path), "target": targets})
+    if "person" in roles:
+        table["person"] = pd.factorize(raw[roles["person"]], sort=True)[0]
+    attributes = []
+    for column in map(str, raw):
+        is_label = raw[column].notna().all() and 2 <= raw[column].nunique() <= min(100, len(raw) // 4)
+        if column not in roles.values() and (fold(column) in wanted or (is_label and fold(column))):
+            attribute, table_column = _encode(raw[column])
+            table[attribute.column] = table_column
+            attributes.append(attribute)
+
+    table = table.sort_values("image_id", ignore_index=True)
+    grouping = choose_biases(table, target, attributes, recipe.biases)
+    if recipe.guiding:
+        table = with_shares(table, grouping, recipe.guiding, recipe.seed)
+    unchecked = recipe.labels_only and not recipe.partial
+    at_hand = table["image_id"].map(lambda image_id: unchecked or (base / image_id).is_file())
+    record = Record(
+        name=name,
+        target=target,
+        attributes=with_biases(attributes, grouping),
+        biases=grouping.bias_names,
+        settings=(grouping.bias_names,),
+        images=None if recipe.labels_only else ImageSource(str(base)),
+        recipe={"table": str(path.absolute()), "guiding": recipe.guiding, "seed": recipe.seed},
+    )
+    return Benchmark.assemble(record, mark_available(table, at_hand, recipe.partial, base))
+
+
+def _read(path: Path) -> pd.DataFrame:
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GB for a table.")
+    known = {name for names in _ROLES.values() for name in names}
+    raw = read_table(path.read_bytes(), str(path), known.__contains__)
+    raw = raw.loc[:, raw.columns != ""].rename(columns=str)
+    if len(twice := raw.columns[raw.columns.map(fold).duplicated()]):
+        raise UserError(f"{path} has two columns named {twice[0]}.")
+    return raw.apply(lambda column: column.str.strip().where(column.str.strip() != ""))
+
+
+def _find_roles(raw: pd.DataFrame, path: Path, target: str | None) -> dict[str, str]:
+    by_folded = {fold(column): column for column in raw.columns}
+    if target and fold(target) not in by_folded:
+        raise unknown_name("column", target, raw.columns)
+    roles = {}
+    for role, names in (_ROLES | ({"target": (fold(target),)} if target else {})).items():
+        found = [by_folded[name] for name in names if name in by_folded]
+        if role == "target" and len(found) > 1:
+            raise UserError(f"In {path}, the target could be {' or '.join(found)}. Choose one with --target.")
+        if found:
+            roles[role] = found[0]
+        elif role != "person":
+            raise UserError(f"{path} has no {role} column. Name it one of: {', '.join(names)}.")
+    return roles
+
+
+def _require_filled(raw: pd.DataFrame, path_column: str, path: Path) -> None:
+    for column in raw:
+        empty = raw[raw[column].isna()]
+        if len(empty):
+            where = f"data row {empty.index[0] + 1}" if column == path_column else empty[path_column].iloc[0]
+            raise UserError(
+                f"{path} has {counted(len(empty), 'empty value')} of {column}, such as for {where}."
+            )
+
+
+def _relative_paths(paths: pd.Series, folder: Path, origin: Path) -> tuple[Path, pd.Series]:
+    """Ids that do not depend on where the images lie, and the folder that they are relative to."""
+    parts = [os.path.normpath(text.replace("\\", "/")) for text in paths]
+    absolute = [os.path.abspath(os.path.join(folder, part)) for part in parts]  # noqa: PTH100, PTH118
+    base = folder.absolute()
+    if any(os.path.isabs(part) or part.startswith("..") for part in parts):  # noqa: PTH117
+        base = Path(os.path.commonpath([part.rpartition(os.sep)[0] + os.sep for part in absolute]))
+        parts = [os.path.relpath(part, base) for part in absolute]
+    ids = pd.Series([part.replace(os.sep, "/") for part in parts])
+    if len(repeated := ids[ids.duplicated()]):
+        raise UserError(f"{origin} repeats {counted(len(repeated), 'image')}, such as {repeated.iloc[0]}.")
+    return base, ids
+
+
+def _splits(column: pd.Series, path: Path) -> pd.Series:
+    spellings = SPLIT_CODES | {spelt: code for code in range(3) for spelt in (f"{code}", f"{code}.0")}
+    codes = column.str.casefold().map(spellings)
+    if len(unknown := column[codes.isna()]):
+        raise UserError(
+            f"{path} has {counted(len(unknown), 'row')} whose split is not train, val or test, "
+            f"such as {unknown.iloc[0]!r}."
+        )
+    for code, split in enumerate(SPLITS):
+        if not (codes == code).any():
+            raise UserError(f"{path} has no {split} rows. A benchmark needs train, val and test.")
+    return codes.astype(np.int8)
+
+
+def _encode(column: pd.Series, is_target: bool = False) -> tuple[Attribute, np.ndarray]:
+    """Number a column's values in sorted order. Letter case, and 1 against 1.0, make no difference."""
+    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
+    is_numeric = numbers.notna().all()
+    codes, values = pd.factorize(numbers if is_numeric else column.str.lower(), sort=True)
+    original = str(column.name)
+    if not 2 <= len(values) <= MAX_VALUES:
+        raise UserError(f"{original} has {counted(len(values), 'value')}; a label needs 2 to {MAX_VALUES:,}.")
+    name = f"{original}_label" if original in _RESERVED_NAMES and not is_target else original
+    names = tuple(f"{original}={value:g}" if is_numeric else value for value in values)
+    return Attribute(
+        name, original, names, numbers=tuple(map(float, values)) if is_numeric else ()
+    ), codes.astype(np.int16)

@@ -1,0 +1,90 @@
+"""What a user asks of a build, and the steps that every data set takes to meet it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
+from multiceleba.benchmark.record import Attribute, find_attributes
+from multiceleba.benchmark.subsample import quotas_for_shares, subsample
+from multiceleba.errors import UserError, counted
+from multiceleba.names import fold, listed
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The options of `multiceleba build`, which documents them."""
+
+    biases: str | None = None
+    target: str | None = None
+    guiding: tuple[float, ...] | None = None
+    seed: int | None = None
+    name: str | None = None
+    source: Path | None = None
+    mirror: str | None = None
+    labels_only: bool = False
+    partial: bool = False
+    ids: Path | None = None
+
+
+def choose_biases(
+    table: pd.DataFrame, target: Attribute, attributes: Sequence[Attribute], request: str
+) -> Grouping:
+    """Settle each named bias's guiding values. `Young=1` names the value that goes with class 1."""
+    parts = [part.partition("=") for part in listed(request)]
+    names = [name for name, _, _ in parts]
+    if {fold(target.name), fold(target.original_name)} & set(map(fold, names)):
+        raise UserError(f"{target.title} is the target, so it cannot be a bias too.")
+    train = table[table["split"] == 0]
+    biases = []
+    for bias, (_, equals, value) in zip(find_attributes(attributes, names), parts, strict=True):
+        if equals:
+            guiding = _stated_guiding(bias, target, value)
+        else:
+            guiding = bias.guiding or guiding_values(value_counts(train, target, bias))
+        biases.append(replace(bias, guiding=guiding))
+    return Grouping(target, tuple(biases))
+
+
+def _stated_guiding(bias: Attribute, target: Attribute, value: str) -> tuple[int, ...]:
+    if len(bias.values) != 2 or len(target.values) != 2:
+        raise UserError(
+            f"{bias.name}={value} needs two classes and two values; otherwise the majority guides."
+        )
+    spellings = {"-1": 0, "0": 0, "1": 1} | {name.casefold(): code for code, name in enumerate(bias.values)}
+    code = spellings.get(value.strip().casefold())
+    if code is None:
+        raise UserError(f"In {bias.name}={value}, the value must be 0, 1, {' or '.join(bias.values)}.")
+    return 1 - code, code
+
+
+def with_biases(attributes: Sequence[Attribute], grouping: Grouping) -> tuple[Attribute, ...]:
+    """The attributes, with the biases among them as `choose_biases` settled them."""
+    settled = {bias.name: bias for bias in grouping.biases}
+    return tuple(settled.get(attribute.name, attribute) for attribute in attributes)
+
+
+def with_shares(
+    table: pd.DataFrame, grouping: Grouping, shares: Sequence[float], seed: int | None
+) -> pd.DataFrame:
+    supply = grouping.cell_sizes(table[table["split"] == 0])
+    return subsample(table, grouping, quotas_for_shares(grouping, supply, shares), seed)
+
+
+def derived_name(data_set: str, grouping: Grouping, shares: Sequence[float], seed: int | None) -> str:
+    """A name that differs whenever the recipe does, such as `celeba-smiling-gender0-age1-0.953`."""
+    biases = [f"{bias.name}{bias.guiding[-1]}" for bias in grouping.biases]
+    drawn = [] if seed is None else [f"seed{seed}"]
+    return "-".join([data_set, grouping.target.name, *biases, *map(str, shares), *drawn]).lower()
+
+
+def mark_available(table: pd.DataFrame, at_hand: pd.Series, partial: bool, place: object) -> pd.DataFrame:
+    missing = table["image_id"][~at_hand]
+    if len(missing) and not partial:
+        raise UserError(
+            f"{place} lacks {len(missing):,} of the {counted(len(table), 'image')} needed, such as "
+            f"{missing.iloc[0]}. Use a complete copy, or pass --partial to build from the images at hand."
+        )
+    return table.assign(available=at_hand)

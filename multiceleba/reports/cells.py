@@ -1,0 +1,41 @@
+"""What a build prints: the cells and their sizes."""
+
+import numpy as np
+
+from multiceleba.benchmark.table import SPLITS, Benchmark
+from multiceleba.errors import counted
+from multiceleba.reports.text import paragraphs, printable, table
+
+_TINY = 20
+
+
+def format_cells(benchmark: Benchmark) -> str:
+    record, grouping = benchmark.record, benchmark.grouping()
+    sizes = {name: benchmark.split(name).cell_sizes for name in SPLITS}
+    full = benchmark.split("train").full_cell_sizes
+    if record.partial:
+        sizes["train if complete"] = full
+    rows: list[list[object]] = [
+        [grouping.group_of(cell), grouping.meaning(cell), *(int(column[cell]) for column in sizes.values())]
+        for cell in range(grouping.num_cells)
+    ]
+    rows.append(["all", "", *(int(column.sum()) for column in sizes.values())])
+    by_group = full.reshape(-1, grouping.num_classes).sum(axis=1)
+    shares = ", ".join(
+        f"{name} {by_group[~conflicts].sum() / full.sum():.1%}"
+        for name, conflicts in zip(grouping.bias_names, grouping.conflicts.T, strict=True)
+    )
+    warnings = [
+        f"{counted(len(cells), 'training cell')} {state}: {'; '.join(map(grouping.describe, cells[:4]))}"
+        + ("; ..." if len(cells) > 4 else ".")
+        for state, cells in [
+            ("with no image", np.flatnonzero(sizes["train"] == 0)),
+            (f"with under {_TINY} images", np.flatnonzero((sizes["train"] > 0) & (sizes["train"] < _TINY))),
+        ]
+        if len(cells)
+    ]
+    return paragraphs(
+        printable(f"{record.title}: predict {record.target.name}. Guiding share: {shares}."),
+        "\n".join(map(printable, warnings)),
+        table(["group", "cell (G: guiding, C: conflicting)", *sizes], rows, numbers=range(2, 6)),
+    )

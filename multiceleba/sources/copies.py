@@ -1,0 +1,123 @@
+"""Finding files in a user's copy of a data set, whatever its layout, unpacked or in a zip."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import pandas as pd
+
+from multiceleba.errors import UserError
+from multiceleba.sources.images import index_zip, open_zip
+
+_DEPTH = 7  # kagglehub's cache is the deepest layout.
+
+
+@dataclass(frozen=True)
+class FoundFile:
+    origin: str
+    read: Callable[[], bytes]
+
+
+@dataclass(frozen=True)
+class FoundImages:
+    path: Path
+    index: pd.DataFrame
+    """A row for each image, by file name, with its place if `path` is a zip."""
+
+
+class Copy:
+    """Everything under a folder or in a zip. Names are matched in lower case, the shallowest first."""
+
+    def __init__(self, path: Path, image_folder: str, skipped: Collection[str] = ()) -> None:
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        self.path = path.absolute()
+        self._image_folder = image_folder
+        self._skipped = skipped
+        self._listings: dict[Path, list[zipfile.ZipInfo]] = {}
+
+    def files(self, *names: str) -> list[FoundFile]:
+        found = [FoundFile(str(p), p.read_bytes) for p in self._paths if p.name.lower() in names]
+        for archive in self._archives() if not found else ():
+            found += [
+                FoundFile(f"{member.filename} in {archive}", partial(_extract, archive, member))
+                for member in self._members(archive)
+                if member.filename.rpartition("/")[2].lower() in names
+            ]
+        return found
+
+    def images(self) -> FoundImages | None:
+        """The fullest set of images, since a half-unpacked folder often lies beside its zip."""
+        found = []
+        broken = None
+        for archive in self._archives():
+            try:
+                found.append(FoundImages(archive, index_zip(self._zipped_images(archive))))
+            except UserError as error:
+                broken = error
+        for folder in self._paths:
+            if folder.name.lower() == self._image_folder and folder.is_dir():
+                names = [entry.name for entry in os.scandir(folder) if _is_image(entry.name)]
+                found.append(FoundImages(folder, pd.DataFrame(index=names)))
+        fullest = max(found, key=lambda images: len(images.index), default=None)
+        if fullest is not None and len(fullest.index):
+            return fullest
+        if broken:
+            raise broken
+        return None
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        level, paths = [self.path], [self.path]
+        for _ in range(_DEPTH):
+            level = [child for folder in level for child in self._children(folder)]
+            paths += level
+        return paths
+
+    def _children(self, folder: Path) -> list[Path]:
+        if folder.name.lower() == self._image_folder:  # Listing it is slow, and only its twin matters.
+            return [twin for twin in [folder / folder.name] if twin.is_dir()]
+        if folder.name.lower() in self._skipped or not folder.is_dir() or not os.access(folder, os.R_OK):
+            return []
+        with os.scandir(folder) as entries:
+            return sorted(Path(e) for e in entries if not e.name.startswith(".") and not _is_image(e.name))
+
+    def _archives(self) -> Iterator[Path]:
+        for path in self._paths:
+            is_ours = path == self.path or path.stem.lower() in (self._image_folder, "celeba", "archive")
+            if is_ours and path.suffix.lower() == ".zip" and path.is_file():
+                yield path
+
+    def _members(self, archive: Path) -> list[zipfile.ZipInfo]:
+        if archive not in self._listings:
+            with open_zip(archive) as opened:
+                self._listings[archive] = opened.infolist()
+        return self._listings[archive]
+
+    def _zipped_images(self, archive: Path) -> dict[str, zipfile.ZipInfo]:
+        members = {}
+        for member in self._members(archive):
+            folder, _, name = member.filename.rpartition("/")
+            if _is_image(name) and (not folder or folder.lower().endswith(self._image_folder)):
+                members[name] = member
+            elif name.lower() == f"{self._image_folder}.zip":
+                raise UserError(f"{archive} holds the images in another zip. Unpack the outer one.")
+        if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members.values()):
+            raise UserError(f"{archive} uses an unusual compression. Unpack it.")
+        return members
+
+
+def _is_image(name: str) -> bool:
+    return name.endswith(".jpg") and not name.startswith(".")
+
+
+def _extract(archive: Path, member: zipfile.ZipInfo) -> bytes:
+    try:
+        with open_zip(archive) as opened:
+            return opened.read(member)
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"{member.filename} in {archive} is damaged: {error}") from error

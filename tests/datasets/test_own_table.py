@@ -1,0 +1,107 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from multiceleba import MultiCelebA
+from multiceleba.benchmark import store
+from reference_training import train
+
+SHAPES, COLOURS = ["circle", "square", "star"], ["red", "green", "blue"]
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Three classes, a three-valued bias and a binary one, and images of many sizes and modes."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for number in range(360):
+        split, shape = ["train", "val", "test"][number // 120], number % 3
+        colour = shape if rng.random() < (0.8 if split == "train" else 0.5) else (shape + 1 + number % 2) % 3
+        path = f"images/{SHAPES[shape]}/{number // 3}.png"
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        image = Image.new("RGB", (12 + number % 7, 16), COLOURS[colour])
+        image.convert("RGBA" if number % 2 else "P").save(tmp_path / path)
+        rows.append((path, split, SHAPES[shape], COLOURS[colour], number // 3 % 2, f"note {number}"))
+    return pd.DataFrame(rows, columns=["path", "split", "label", "colour", "blurred", "note"])
+
+
+def fingerprint(cli, text):
+    Path("shapes.csv").write_bytes(text.encode())
+    cli("build", "--table", "shapes.csv", "--biases", "colour,blurred")
+    return store.load("shapes").record.fingerprint
+
+
+def test_it_loads_trains_and_scores(table, cli):
+    fingerprint(cli, table.to_csv(index=False))
+    test = MultiCelebA(benchmark="shapes", split="test", biases="colour")
+    assert (test.classes, test.groups, test[0][0].mode) == (SHAPES, ["G", "C"], "RGB")
+    assert next(iter(test.loader(5, size=20)))[0].shape == (5, 3, 20, 20)
+
+    by_colour = table[table["split"] == "test"].assign(
+        prediction=lambda t: t["colour"].map(dict(zip(COLOURS, SHAPES, strict=True)))
+    )
+    report = test.evaluate(by_colour, resamples=10)
+    assert (report["G"], report["C"], report.resampled) == (100, 0, "images")
+
+    run = train("moo", "quick", benchmark="shapes", model="mlp", resolution=8, steps=5)
+    scored = json.loads(
+        cli("evaluate", f"{run.folder}/predictions-test.csv", "--benchmark", "shapes", "--json")
+    )
+    assert scored["metrics"]["unbiased"]["value"] == run.test["unbiased"]
+
+
+def test_as_people_save_it(table, cli, tmp_path):
+    clean = fingerprint(cli, table.to_csv(index=False))
+    shouted = table.assign(
+        split=table["split"].replace("val", "Validation"),
+        label=table["label"].where(table.index < 9, table["label"].str.upper()),
+    )
+    for text in [
+        table.to_csv(sep=";", lineterminator="\r\n"),
+        "\ufeffMy shapes\n\n"
+        + table.sample(frac=1, random_state=0).to_csv(sep="\t", index=False)
+        + "\t\t\t\n",
+        shouted.rename(columns={"path": "Image Path", "label": "LABEL"}).to_csv(index=False),
+        table.assign(path=table["path"].str.replace("/", "\\"), blurred=table["blurred"] * 1.0).to_csv(
+            index=False
+        ),
+    ]:
+        assert fingerprint(cli, text) == clean
+    fingerprint(cli, table.assign(path=[str(tmp_path / path) for path in table["path"]]).to_csv(index=False))
+    assert MultiCelebA(benchmark="shapes")[0][0].height == 16
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda t: t.drop(columns="split"), "no split column"),
+        (lambda t: t.assign(y=t["label"]), "Choose one with --target"),
+        (
+            lambda t: t.replace({"val": "dev"}),
+            "120 rows whose split is not train, val or test, such as 'dev'",
+        ),
+        (lambda t: t[t["split"] != "val"], "no val rows"),
+        (lambda t: pd.concat([t, t.head(1).assign(split="test")]), "repeats 1 image"),
+        (
+            lambda t: t.assign(colour=t["colour"].where(t.index != 4)),
+            "1 empty value of colour, such as for images/square/1.png",
+        ),
+        (lambda t: t.replace({"images/star/0.png": "gone.png"}), "lacks 1 of the 360 images"),
+        (lambda t: t.rename(columns={"colour": "color"}), "Did you mean color"),
+    ],
+)
+def test_a_flawed_table_is_refused_with_its_cause(table, cli_error, spoil, message):
+    spoil(table).to_csv("shapes.csv", index=False)
+    assert message in cli_error("build", "--table", "shapes.csv", "--biases", "colour")
+
+
+def test_classes_that_are_numbers_keep_their_meaning(table, cli):
+    table["label"] = table["label"].map({"circle": 1, "square": 2, "star": 3})
+    fingerprint(cli, table.to_csv(index=False))
+    test, truth = MultiCelebA(benchmark="shapes", split="test"), table[table["split"] == "test"]
+    assert test.evaluate(truth.rename(columns={"label": "prediction"}), resamples=1)["worst"] == 100
+    assert test.evaluate(test.metadata["target"].to_numpy(), resamples=1)["worst"] == 100

@@ -1,0 +1,222 @@
+"""A user's copy of CelebA: its layouts, its flaws, and what happens when it changes."""
+
+import io
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from multiceleba import MultiCelebA, UserError
+from multiceleba.benchmark import store
+from multiceleba.datasets import celeba
+from multiceleba.datasets.recipe import Recipe
+from tests.mirror_server import QUOTA_PAGE
+
+ATTRIBUTES, PARTITION, ZIP = "list_attr_celeba.txt", "list_eval_partition.txt", "img_align_celeba.zip"
+
+
+def build(source, **options):
+    return celeba.build(Recipe(source=source, name="tiny", guiding=(0.6,), **options), source)
+
+
+@pytest.fixture(scope="module")
+def clean(tiny_copy):
+    return build(tiny_copy)
+
+
+@pytest.fixture
+def copy(tiny_copy, tmp_path):
+    return shutil.copytree(tiny_copy, tmp_path / "data" / "celeba")
+
+
+def edit(path, change):
+    path.write_bytes("".join(change(path.read_bytes().decode().splitlines(keepends=True))).encode())
+
+
+def unpack(copy, into):
+    shutil.unpack_archive(copy / ZIP, copy / into)
+    (copy / ZIP).unlink()
+
+
+def as_csv(copy, separator=",", line_end="\r\n"):
+    attributes, partition = ((copy / name).read_text().splitlines() for name in (ATTRIBUTES, PARTITION))
+    tables = {
+        ATTRIBUTES: [f"image_id {attributes[1]}", *attributes[2:]],
+        PARTITION: ["image_id partition", *partition],
+    }
+    for name, lines in tables.items():
+        (copy / name).unlink()
+        (copy / name).with_suffix(".csv").write_bytes(
+            line_end.join(separator.join(r.split()) for r in lines).encode()
+        )
+    (copy / "identity_CelebA.txt").unlink()
+
+
+def drive(copy):
+    for folder, names in {
+        "anno": [ATTRIBUTES, "identity_CelebA.txt"],
+        "Eval": [PARTITION],
+        "Img": [ZIP],
+    }.items():
+        (copy / folder).mkdir()
+        for name in names:
+            (copy / name).rename(copy / folder / name)
+    (copy / "Img" / "img_celeba.7z").mkdir()
+
+
+def kaggle(copy):
+    as_csv(copy)
+    unpack(copy, "img_align_celeba")
+
+
+def kagglehub(copy):
+    kaggle(copy)
+    deep = copy.parent / "kagglehub" / "datasets" / "jessicali9530" / "celeba-dataset" / "versions"
+    deep.mkdir(parents=True)
+    copy.rename(deep / "2")
+    return copy.parent / "kagglehub"
+
+
+def kaggle_zip(copy):
+    kaggle(copy)
+    shutil.make_archive(copy.parent / "download (1)", "zip", copy)
+    shutil.rmtree(copy)
+    return copy.parent / "download (1).zip"
+
+
+def half_unpacked(copy):
+    with zipfile.ZipFile(copy / ZIP) as archive:
+        archive.extractall(copy, archive.namelist()[:50])
+
+
+def unpacked_beside_a_broken_zip(copy):
+    unpack(copy, ".")
+    (copy / ZIP).write_bytes(QUOTA_PAGE)
+
+
+def read_only(copy):
+    for path in [*copy.iterdir(), copy]:
+        path.chmod(0o555)
+
+
+LAYOUTS = {
+    "torchvision": lambda copy: unpack(copy, "."),
+    "the folder above": lambda copy: copy.parent,
+    "the zip itself": lambda copy: copy / ZIP,
+    "the image folder itself": lambda copy: unpack(copy, ".") or copy / "img_align_celeba",
+    "drive": drive,
+    "drive's zip itself": lambda copy: drive(copy) or copy / "Img" / ZIP,
+    "kaggle": kaggle,
+    "kagglehub": kagglehub,
+    "kaggle zip": kaggle_zip,
+    "csv with semicolons and LF": lambda copy: as_csv(copy, ";", "\n"),
+    "half unpacked": half_unpacked,
+    "unpacked beside a broken zip": unpacked_beside_a_broken_zip,
+    "read only": read_only,
+    "no count line": lambda copy: edit(copy / ATTRIBUTES, lambda lines: lines[1:]),
+    "LF": lambda copy: edit(copy / ATTRIBUTES, lambda lines: [line.rstrip() + "\n" for line in lines]),
+    "another order": lambda copy: edit(copy / ATTRIBUTES, lambda lines: lines[:2] + lines[:1:-1]),
+    "0 for -1": lambda copy: edit(
+        copy / ATTRIBUTES, lambda lines: [line.replace("-1", "0") for line in lines]
+    ),
+    "title and empty rows": lambda copy: edit(copy / PARTITION, lambda lines: ["Splits\n\n", *lines, "\n\n"]),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_benchmark(copy, clean, layout):
+    source = LAYOUTS[layout](copy) or copy
+    before = sorted(copy.parent.rglob("*"))
+    built = build(source)
+    assert built.record.fingerprint == clean.record.fingerprint
+    assert built.split("test").images.encoded(7) == clean.split("test").images.encoded(7)
+    assert sorted(copy.parent.rglob("*")) == before
+
+
+FLAWS = {
+    "is a web page": lambda copy: (copy / ATTRIBUTES).write_bytes(QUOTA_PAGE),
+    "it is a web page": lambda copy: (copy / ZIP).write_bytes(QUOTA_PAGE),
+    "it is cut short": lambda copy: (copy / ZIP).write_bytes((copy / ZIP).read_bytes()[:9000]),
+    "Found no list_eval_partition": lambda copy: (copy / PARTITION).unlink(),
+    "Found no img_align_celeba": lambda copy: (copy / ZIP).unlink(),
+    "differ by 10 images, such as 000291.jpg": lambda copy: edit(copy / PARTITION, lambda lines: lines[:-10]),
+    "wrong values: for 000300.jpg": lambda copy: edit(
+        copy / ATTRIBUTES, lambda lines: [*lines[:-1], lines[-1][:30]]
+    ),
+    "lists 000001.jpg more than once": lambda copy: edit(copy / PARTITION, lambda lines: [*lines, lines[0]]),
+    "7 in place of 0, 1 or 2": lambda copy: edit(
+        copy / PARTITION, lambda lines: ["000001.jpg 7\n", *lines[1:]]
+    ),
+}
+
+
+@pytest.mark.parametrize("message", FLAWS)
+def test_a_flawed_copy_is_refused_with_its_cause(copy, message):
+    FLAWS[message](copy)
+    with pytest.raises(UserError, match=message):
+        build(copy)
+
+
+def test_missing_images_are_counted_unless_partial(copy, clean):
+    unpack(copy, ".")
+    for name in ("000298.jpg", "000299.jpg"):
+        (copy / "img_align_celeba" / name).unlink()
+    with pytest.raises(UserError, match=r"lacks 2 of .* 000298.jpg.*--partial"):
+        build(copy)
+    partial = build(copy, partial=True)
+    assert (len(partial.split("test")), partial.record.title) == (68, "tiny (partial, synthetic)")
+    assert partial.record.fingerprint != clean.record.fingerprint
+
+
+def test_a_moved_copy_says_how_to_point_at_it_again(copy, cli):
+    command = ("build", "--name", "tiny", "--guiding", "0.6", "--source")
+    cli(*command, copy)
+    moved = copy.rename(copy.with_name("moved"))
+    data = MultiCelebA(benchmark="tiny", split="test")
+    assert data.evaluate(np.zeros(len(data)), resamples=1)["unbiased"] == 50
+    with pytest.raises(UserError, match=r"no longer in .*--source"):
+        data[0]
+    cli(*command, moved)
+    assert MultiCelebA(benchmark="tiny")[0][0].size == (178, 218)
+
+
+def test_a_zip_that_changed_after_the_build_gives_no_wrong_image(copy, tiny_copy):
+    built = build(copy)
+    with zipfile.ZipFile(tiny_copy / ZIP) as old, zipfile.ZipFile(copy / ZIP, "w") as new:
+        for name in reversed(old.namelist()):
+            new.writestr(name, old.read(name))
+    with pytest.raises(UserError, match="has changed since the build"):
+        built.split("train").images[0]
+
+
+def test_a_damaged_or_resized_image_is_named(copy):
+    unpack(copy, ".")
+    images, folder, small = build(copy).split("test").images, copy / "img_align_celeba", io.BytesIO()
+    Image.new("RGB", (64, 64)).save(small, "JPEG")
+    (folder / "000231.jpg").write_bytes(small.getvalue())
+    (folder / "000232.jpg").write_bytes((folder / "000232.jpg").read_bytes()[:1500])
+    with pytest.raises(UserError, match=r"000231.jpg .* is \(64, 64\) pixels"):
+        images[0]
+    with pytest.raises(UserError, match=r"000232.jpg .* cannot be decoded"):
+        images[1]
+
+
+def test_kaggles_form_of_the_real_labels_is_official(real_celeba, official_root, copy):
+    for name in (ATTRIBUTES, PARTITION):
+        shutil.copyfile(real_celeba / name, copy / name)
+    as_csv(copy)
+    record = celeba.build(Recipe(source=copy, labels_only=True), copy).record
+    assert (record.name, record.fingerprint) == (
+        "multiceleba",
+        store.load(root=official_root).record.fingerprint,
+    )
+
+
+def test_one_edited_label_loses_the_official_name(real_celeba, copy):
+    for path in real_celeba.glob("*.txt"):
+        shutil.copyfile(path, copy / path.name)
+    edit(copy / ATTRIBUTES, lambda lines: [*lines[:-1], lines[-1].replace("-1", " 1", 1)])
+    with pytest.raises(UserError, match="not CelebA's official"):
+        celeba.build(Recipe(source=copy, labels_only=True), copy)
