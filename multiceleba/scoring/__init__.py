@@ -1,0 +1,1 @@
+"""Prediction files, metrics, intervals and leaderboard entries."""

@@ -1,0 +1,169 @@
+"""From a file's prediction, probability or logit columns to class numbers."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark.record import Attribute
+from multiceleba.errors import UserError, counted
+from multiceleba.names import fold
+from multiceleba.scoring import columns
+
+
+def predicted_classes(table: pd.DataFrame, target: Attribute) -> tuple[np.ndarray, list[object]]:
+    """Each row's class, and the columns it came from. The table's index names rows in messages."""
+    names = list(table.columns)
+    named = [name for name in names if columns.is_prediction(name) or _names_target(name, target, "pred")]
+    if len(named) > 1:
+        raise UserError(f"Both {named[0]} and {named[1]} look like predictions. Keep one.")
+    if named:
+        return _from_labels(table[named[0]], target), [*named]
+    if scores := _score_columns(names, target):
+        return _from_named_scores(table, scores, target), list(scores)
+    is_unnamed = all(str(name).isdigit() for name in names)
+    if len(names) == 1 and (
+        is_unnamed or fold(names[0]) in columns.LABEL_NAMES or _names_target(names[0], target)
+    ):
+        return _from_labels(table[names[0]], target), [*names]
+    if (
+        is_unnamed
+        and len(names) == len(target.values)
+        and (classes := _from_unnamed_scores(table)) is not None
+    ):
+        return classes, [*names]
+    raise UserError(
+        f"No column is clearly the prediction among: {', '.join(map(str, names)) or 'none but the ids'}. "
+        "Name it `prediction` in a header line (or `probability` or `logit`, for class 1 of two)."
+    )
+
+
+def _names_target(name: object, target: Attribute, prefix: str = "") -> bool:
+    spellings = {fold(target.name), fold(target.original_name)} - {"target", "y"}
+    return fold(name) in {prefix + spelling for spelling in spellings}
+
+
+def _spellings(target: Attribute) -> dict[str, int]:
+    """Words for each class, folded."""
+    words: dict[str, int] = {}
+    if len(target.values) == 2:
+        words |= {"false": 0, "no": 0, "true": 1, "yes": 1}
+        words |= {fold(target.original_name): 1, "not" + fold(target.original_name): 0}
+    first_words = [fold(value.split()[0]) for value in target.values]
+    if len(set(first_words)) == len(first_words):
+        words |= {word: code for code, word in enumerate(first_words)}
+    return words | {fold(value): code for code, value in enumerate(target.values)}
+
+
+def _numbering(target: Attribute, seen: set[float]) -> dict[float, int]:
+    """What numbers mean. Classes that are numbers in the raw files (1, 2, 3) keep that meaning."""
+    codes = {float(code): code for code in range(len(target.values))}
+    if len(codes) == 2 and -1 in seen and not target.numbers:
+        return {-1.0: 0, 1.0: 1}  # CelebA's own spelling
+    own = {number: code for code, number in enumerate(target.numbers)}
+    if not own or not seen <= own.keys():
+        return codes
+    if seen <= codes.keys() and any(own[number] != codes[number] for number in seen):
+        raise UserError(
+            f"Its numbers could be class positions or values of {target.name}. Use {target.values}."
+        )
+    return own
+
+
+def _from_labels(column: pd.Series, target: Attribute) -> np.ndarray:
+    _require_filled(column)
+    codes, found = pd.factorize(column.astype(str))
+    numbers = _numbers(pd.Series(found))
+    words, numbering = _spellings(target), _numbering(target, set(numbers[~np.isnan(numbers)]))
+    exact = {value: code for code, value in enumerate(target.values)}
+    classes = np.array(
+        [
+            exact.get(text.strip().lower(), words.get(fold(text), -1))
+            if np.isnan(number)
+            else numbering.get(number, -1)
+            for text, number in zip(found, numbers, strict=True)
+        ]
+    )[codes]
+    if len(unknown := column[classes < 0]):
+        is_score = (np.nan_to_num(numbers, posinf=0, neginf=0) % 1 != 0).any()
+        known = ", ".join(f"{code} ({name})" for code, name in enumerate(target.values[:10]))
+        raise UserError(
+            f"It has {counted(len(unknown), 'unknown class value')}, such as {str(unknown.iloc[0])!r} for "
+            f"{unknown.index[0]}. The classes are {known}."
+            + (" For scores, name the column `probability` or `logit`." if is_score else "")
+        )
+    return classes
+
+
+def _score_columns(names: list[str], target: Attribute) -> dict[object, tuple[str, int | None]]:
+    """Each probability column (or if none, each logit column) with its kind and, if named, its class."""
+    classes = _spellings(target) | {str(code): code for code in range(len(target.values))}
+    parsed = {name: found for name in names if (found := columns.score_kind(name))}
+    scores = {
+        n: (kind, classes.get(word)) for n, (kind, word) in parsed.items() if not word or word in classes
+    }
+    preferred = max((kind for kind, _ in scores.values()), key="probability".__eq__, default=None)
+    return {name: score for name, score in scores.items() if score[0] == preferred}
+
+
+def _from_named_scores(
+    table: pd.DataFrame, scores: dict[object, tuple[str, int | None]], target: Attribute
+) -> np.ndarray:
+    values = np.column_stack([_finite_numbers(table[name]) for name in scores])
+    kind = next(iter(scores.values()))[0]
+    owners = [owner for _, owner in scores.values()]
+    if kind == "probability" and (outside := (values < 0) | (values > 1)).any():
+        raise UserError(
+            f"It has {counted(outside.sum(), 'value')} outside 0 to 1 in a probability column, such as "
+            f"{values[outside][0]:g} for {table.index[np.argwhere(outside)[0, 0]]}."
+        )
+    if len(owners) == len(target.values) and set(owners) == set(range(len(owners))):
+        return values[:, np.argsort(np.array(owners))].argmax(axis=1)
+    # One logit of a softmax pair says nothing without the other.
+    if len(owners) == 1 and len(target.values) == 2 and (kind == "probability" or owners[0] is None):
+        if kind == "probability" and owners[0] is None and values.min() >= 0.5 and len(np.unique(values)) > 1:
+            raise UserError(
+                "Every probability is 0.5 or more, as if it were that of the predicted class. "
+                "Add a `prediction` column, or name the column `probability_1`."
+            )
+        margins = values[:, 0] - (0.5 if kind == "probability" else 0)
+        return (margins < 0 if owners[0] == 0 else margins > 0).astype(np.int64)
+    raise UserError(
+        f"Its {kind} columns ({', '.join(map(str, scores))}) are not one for each of the "
+        f"{len(target.values)} classes. Name them {kind}_0, {kind}_1, ..."
+    )
+
+
+def _from_unnamed_scores(table: pd.DataFrame) -> np.ndarray | None:
+    """A matrix of scores, unless a column of whole numbers shows it to be something else."""
+    if np.isnan(_numbers(table.iloc[0])).all():  # A header of unknown names.
+        return None
+    values = np.column_stack([_finite_numbers(table[name]) for name in table])
+    is_one_hot = np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all()
+    return values.argmax(axis=1) if is_one_hot or (values % 1 != 0).any(axis=0).all() else None
+
+
+def _numbers(column: pd.Series) -> np.ndarray:
+    """NaN where a value is no number. Decimal commas and printed tensors, `tensor([1])`, are numbers."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    wrapped = re.compile(r"(?:tensor|array|np\.\w+)?\(?\[?\s*([^\s()\[\]]+?)\s*\]?(?:, \w+=.*)?\)?")
+    texts = [str(value).strip() for value in column]
+    bare = [(match[1] if (match := wrapped.fullmatch(text)) else text).replace(",", ".") for text in texts]
+    return pd.to_numeric(pd.Series(bare, dtype=object), errors="coerce").to_numpy(dtype=np.float64)
+
+
+def _finite_numbers(column: pd.Series) -> np.ndarray:
+    _require_filled(column)
+    numbers = _numbers(column)
+    if len(wrong := column[~np.isfinite(numbers)]):
+        raise UserError(
+            f"It has {counted(len(wrong), 'score')} other than a finite number, such as "
+            f"{str(wrong.iloc[0])!r} for {wrong.index[0]}."
+        )
+    return numbers
+
+
+def _require_filled(column: pd.Series) -> None:
+    if len(empty := column[column.isna()]):
+        raise UserError(f"It has {counted(len(empty), 'empty value')}, such as for {empty.index[0]}.")

@@ -1,0 +1,40 @@
+"""What the columns of a prediction file may be called. Names are compared folded."""
+
+import re
+
+from multiceleba.names import fold
+
+ID_NAMES = (
+    "imageid", "imgid", "filename", "imagename", "imgname", "imagepath", "imgpath", "imgfilename",
+    "filepath", "image", "img", "file", "path", "name", "id", "imageids", "ids",
+)  # fmt: skip
+POSITION_NAMES = ("", "index", "idx", "row", "unnamed0", "level0")
+"""What pandas and others call a row number. An unnamed index may hold ids instead."""
+LABEL_NAMES = ("label", "labels", "class")
+"""These may as well hold the truth, so they count as predictions only if nothing else does."""
+
+_PREDICTION = re.compile(r"y?(pred|preds|prediction|predictions|predicted|hat)(y|label|class|target)?")
+_SCORE = re.compile(
+    r"y?(?:pred|predicted)?(logits?|probability|probabilities|proba|probs?|p)(?:of)?(?:class)?(.*)"
+)
+_PLAIN_SCORE = re.compile(r"(logits?|probability|proba|probs?)(class)?(\d*|high|low)|p\d")
+
+
+def is_prediction(name: str) -> bool:
+    return _PREDICTION.fullmatch(fold(name)) is not None
+
+
+def score_kind(name: str) -> tuple[str, str] | None:
+    """For `prob_high`, ("probability", "high"). The class is empty if the name has none."""
+    match = _SCORE.fullmatch(fold(name))
+    return None if match is None else ("logit" if match[1].startswith("logit") else "probability", match[2])
+
+
+def is_score(name: str) -> bool:
+    """Stricter than `score_kind`, for where the classes are not known."""
+    return _PLAIN_SCORE.fullmatch(fold(name)) is not None
+
+
+def is_known_column(name: str) -> bool:
+    """Whether a cell shows its line to be a header. Ids and class names must not."""
+    return fold(name) in (*ID_NAMES, *LABEL_NAMES, "target", "score") or is_prediction(name) or is_score(name)

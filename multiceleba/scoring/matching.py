@@ -1,0 +1,175 @@
+"""Matching predictions to a split's images. Anything in doubt is refused, never guessed."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark.table import SPLITS, Split
+from multiceleba.errors import UserError, counted
+from multiceleba.names import fold
+from multiceleba.scoring import columns
+from multiceleba.scoring.classes import predicted_classes
+from multiceleba.scoring.prediction_files import as_table, read_predictions
+
+_EXTENSION = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?)$")
+_PRINTED = re.compile(r"b?(['\"])(.*)\1|tensor\((.*)\)")
+_NUMBER = re.compile(r"0*(\d+?)(\.0*)?")
+_SCIENTIFIC = re.compile(r"\d\.\d{9,}e\+\d\d")  # as NumPy's savetxt writes numbers
+_AMBIGUOUS = -2
+
+
+def match_predictions(predictions: Any, split: Split) -> np.ndarray:
+    """The predicted class of each item of the split, from a file's path or an object in memory."""
+    if isinstance(predictions, str | os.PathLike):
+        origin, table = os.fspath(predictions), read_predictions(Path(predictions))
+    else:
+        origin, table = "the predictions", as_table(predictions)
+    try:
+        return _match(table, split)
+    except UserError as error:
+        raise UserError(f"Cannot score {origin}. {error}") from None
+
+
+def _match(table: pd.DataFrame, split: Split) -> np.ndarray:
+    if not len(table):
+        raise UserError("It has no rows.")
+    table = table.loc[:, [not _is_row_number(table, i) for i in range(table.shape[1])]]
+    if len(twice := table.columns[table.columns.map(fold).duplicated()]):
+        raise UserError(f"Two columns are named {twice[0]!r}. Keep one.")
+    index = _IdIndex(split.ids)
+    id_column = _id_column(table, index)
+    if id_column is None:
+        return _by_position(table, split)
+    ids = table[id_column]
+    rows = _rows(ids, index, split)
+    classes, _ = predicted_classes(table.drop(columns=[id_column]).set_axis(ids), split.grouping.target)
+    return classes[np.argsort(rows)]
+
+
+def _is_row_number(table: pd.DataFrame, position: int) -> bool:
+    """Whether a column just counts the rows, as the index that pandas saves by default does."""
+    name = table.columns[position]
+    may_be_index = fold(name) in columns.POSITION_NAMES or (name == 0 and table.shape[1] > 1)
+    return may_be_index and table.iloc[:, position].astype(str).tolist() == list(map(str, range(len(table))))
+
+
+def _id_column(table: pd.DataFrame, index: "_IdIndex") -> Any:
+    """The column that holds ids, by its content, or failing that by its name."""
+    by_folded = {fold(name): name for name in table.columns}
+    named = [by_folded[name] for name in columns.ID_NAMES if name in by_folded]
+    for name in [*named, *table.columns]:
+        sample = table[name].head(50)
+        is_distinct = sample.astype(str).nunique() > 0.9 * len(sample) and table.shape[1] > 1
+        # Row numbers can equal numeric ids by chance, so numbers must be called ids, or be no row number.
+        is_position = name not in named and pd.to_numeric(sample, errors="coerce").lt(len(table)).all()
+        if is_distinct and not is_position and (index.find(sample) >= 0).mean() > 0.5:
+            return name
+    if named:
+        return named[0]
+    first = [str(value) for value in table.iloc[:50, 0]] if table.shape[1] > 1 else []
+    return table.columns[0] if any(_EXTENSION.search(text.lower()) for text in first) else None
+
+
+def _by_position(table: pd.DataFrame, split: Split) -> np.ndarray:
+    rows = table.set_axis([f"row {number}" for number in range(1, len(table) + 1)])
+    classes, used = predicted_classes(rows, split.grouping.target)
+    if others := [name for name in table.columns if name not in used and not columns.score_kind(name)]:
+        raise UserError(
+            f"It has no ids of the {split.name} split, and the column {others[0]!r} may mean that its rows "
+            "are in another order. Add an `image_id` column."
+        )
+    if len(classes) != len(split):
+        sizes = {len(split.benchmark.split(name)): name for name in SPLITS}
+        hint = (
+            f" That is the size of the {sizes[len(classes)]} split: see --split."
+            if len(classes) in sizes
+            else ""
+        )
+        raise UserError(
+            f"It has no ids and {counted(len(classes), 'row')}, but the {split.name} split has "
+            f"{counted(len(split), 'image')}.{hint or ' Add an `image_id` column, and a header line.'}"
+        )
+    return classes
+
+
+def _rows(ids: pd.Series, index: "_IdIndex", split: Split) -> np.ndarray:
+    """Each id's item, given that the ids are exactly the split's."""
+    if len(empty := np.flatnonzero(ids.isna())):
+        raise UserError(f"It has {counted(len(empty), 'empty id')}, such as in data row {empty[0] + 1}.")
+    rows = index.find(ids)
+    if len(vague := ids[rows == _AMBIGUOUS]):
+        raise UserError(
+            f"It has {counted(len(vague), 'id')} that fit several images, such as {vague.iloc[0]}."
+        )
+    if len(foreign := ids[rows < 0]):
+        raise UserError(
+            f"It has {counted(len(foreign), 'id')} not in the {split.name} split of "
+            f"{split.benchmark.record.title}, such as {str(foreign.iloc[0])!r}.{_whereabouts(foreign, split)}"
+        )
+    if len(repeated := ids[pd.Index(rows).duplicated()]):
+        raise UserError(f"It has {counted(len(repeated), 'repeated id')}, such as {repeated.iloc[0]}.")
+    if len(missing := np.setdiff1d(np.arange(len(split)), rows)):
+        raise UserError(
+            f"It lacks {len(missing):,} of the {split.name} split's {counted(len(split), 'image')}, "
+            f"such as {split.ids[missing[0]]}."
+        )
+    return rows
+
+
+def _whereabouts(foreign: pd.Series, split: Split) -> str:
+    for name in SPLITS:
+        if (_IdIndex(split.benchmark.full_rows(name)["image_id"].tolist()).find(foreign) >= 0).all():
+            if name == split.name:
+                return " They belong to the full benchmark: build that (--labels-only is enough)."
+            return f" They are in the {name} split: pass --split {name}."
+    return ""
+
+
+class _IdIndex:
+    """Finds items by id, spelt as a name, a longer or shorter path, or a number."""
+
+    def __init__(self, ids: list[str]) -> None:
+        self._ids = ids
+        self._exact = {image_id: row for row, image_id in enumerate(ids)}
+        self._loose: dict[tuple[str, ...], int] = {}
+
+    def find(self, values: Iterable[Any]) -> np.ndarray:
+        """Item numbers: -1 for an unknown id, -2 for an ambiguous one."""
+        texts = map(str, values.tolist() if isinstance(values, pd.Series) else values)
+        return np.array(
+            [self._exact[t] if t in self._exact else self._find_loosely(t) for t in texts], dtype=int
+        )
+
+    def _find_loosely(self, text: str) -> int:
+        if not self._loose:
+            self._index_endings()
+        parts = _path_parts(text)
+        if parts in self._loose:
+            return self._loose[parts]
+        # A longer path must end in a whole id, or `other/1.jpg` would pass for `birds/1.jpg`.
+        endings = (parts[start:] for start in range(1, len(parts)))
+        return next((self._loose[ending] for ending in endings if ending in self._whole), -1)
+
+    def _index_endings(self) -> None:
+        paths = [_path_parts(image_id) for image_id in self._ids]
+        endings = [(parts[start:], row) for row, parts in enumerate(paths) for start in range(len(parts))]
+        uses = Counter(ending for ending, _ in endings)
+        self._whole = set(paths)
+        self._loose = {ending: row if uses[ending] == 1 else _AMBIGUOUS for ending, row in endings}
+
+
+def _path_parts(text: str) -> tuple[str, ...]:
+    text = text.strip().casefold()
+    if printed := _PRINTED.fullmatch(text):
+        text = printed[2] or printed[3] or ""
+    *folders, name = _EXTENSION.sub("", text).replace("\\", "/").split("/")
+    if _SCIENTIFIC.fullmatch(name):
+        name = f"{float(name):f}"
+    number = _NUMBER.fullmatch(name)
+    return (*folders, number[1] if number else name)
