@@ -1,0 +1,1 @@
+"""The Dataset, samplers and the fast loader."""

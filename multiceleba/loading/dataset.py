@@ -1,0 +1,142 @@
+"""The Dataset. It imports torch only when asked for a loader, so scoring needs none."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+
+from multiceleba.benchmark import store
+from multiceleba.benchmark.table import Benchmark, Biases
+from multiceleba.errors import UserError
+from multiceleba.files import PathLike, resolve_root
+from multiceleba.names import OFFICIAL
+from multiceleba.scoring.matching import match_predictions
+from multiceleba.scoring.scores import RESAMPLES, Report, score
+
+if TYPE_CHECKING:
+    import torch
+
+    from multiceleba.loading.loader import Loader
+
+
+class Meta(NamedTuple):
+    """Numbers for one item, and tensors for a batch."""
+
+    row: Any
+    """The item's position in its split."""
+    group: Any
+    """An index into `MultiCelebA.groups`."""
+    cell: Any
+    """`group * number of classes + target`."""
+    biases: Any
+    """The value of each bias, in the order of `MultiCelebA.biases`."""
+
+
+class MultiCelebA:
+    """One split of a built benchmark. Items are `(image, target, meta)`, in ascending order of id.
+
+    Args:
+        root: Where benchmarks are stored. By default `$MULTICELEBA_HOME`, else your cache folder.
+        split: "train", "val" or "test".
+        biases: The biases to group by, such as "gender,age,mouth". By default those it was built with.
+        transform: Applied to each item's PIL image.
+        download: Download CelebA and build MultiCelebA, unless it is built with its images.
+        benchmark: The name of a custom split, or of your own data set.
+    """
+
+    def __init__(
+        self,
+        root: PathLike | None = None,
+        split: str = "train",
+        biases: Biases = None,
+        transform: Callable[[Any], Any] | None = None,
+        download: bool = False,
+        *,
+        benchmark: str = OFFICIAL,
+    ) -> None:
+        opened = _open_or_build(root) if download and benchmark == OFFICIAL else store.load(benchmark, root)
+        self.split = opened.split(split, biases)
+        self.transform = transform
+        self.classes = list(self.split.grouping.target.values)
+        self.biases = list(self.split.grouping.bias_names)
+        self.groups = self.split.grouping.groups
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def __getitem__(self, index: int) -> tuple[Any, int, Meta]:
+        split, row = self.split, range(len(self))[index]
+        image = split.images[row]
+        meta = Meta(row, int(split.groups[row]), int(split.cells[row]), split.bias_values[row].copy())
+        return image if self.transform is None else self.transform(image), int(split.targets[row]), meta
+
+    def __repr__(self) -> str:
+        title = self.split.benchmark.record.title
+        return (
+            f"MultiCelebA({title}, {self.split.name}, {len(self):,} images, biases {','.join(self.biases)})"
+        )
+
+    @cached_property
+    def metadata(self) -> pd.DataFrame:
+        """In item order: `image_id`, `target`, a column per bias, `group` (such as "GC") and `cell`."""
+        return self.split.metadata()
+
+    def loader(
+        self,
+        batch_size: int = 512,
+        *,
+        balanced: bool = False,
+        shuffle: bool | None = None,
+        sampler: Iterable[int] | None = None,
+        seed: int = 0,
+        size: int | None = None,
+        device: "str | torch.device" = "cpu",
+        drop_last: bool = False,
+    ) -> "Loader":
+        """Batches of `(images, targets, meta)` with the paper's preprocessing.
+
+        Args:
+            batch_size: Images in a batch.
+            balanced: Draw with replacement, every cell equally likely.
+            shuffle: Ordinary random order. By default only the training split is shuffled.
+            sampler: Your own order: any iterable of positions, such as a torch sampler.
+            seed: With the number of the pass, it fixes the random order.
+            size: The images' side in pixels. By default the benchmark's own, 224.
+            device: Where the batch is resized, normalised and returned.
+            drop_last: Leave out a last, smaller batch.
+        """
+        from multiceleba.loading.loader import Loader
+        from multiceleba.loading.sampling import EpochSampler
+
+        if self.transform is not None:
+            raise UserError(
+                "loader() does its own preprocessing. To use `transform`, use torch's DataLoader."
+            )
+        if sampler is not None and (balanced or shuffle):
+            raise UserError("A sampler decides the order, so leave out `balanced` and `shuffle`.")
+        if sampler is None:
+            shuffle = self.split.name == "train" if shuffle is None else shuffle
+            sampler = EpochSampler(self.split, balanced, seed) if balanced or shuffle else range(len(self))
+        return Loader(self.split, sampler, batch_size, size, device, drop_last)
+
+    def evaluate(self, *predictions: Any, resamples: int = RESAMPLES) -> Report:
+        """Score one run, or several seeds of a method.
+
+        Each run is a class or a row of scores for every item in order (array, list or tensor), or a
+        DataFrame, Series, dict or file that has image ids.
+        """
+        if not predictions:
+            raise UserError("Pass the predictions to score.")
+        return score(self.split, [match_predictions(run, self.split) for run in predictions], resamples)
+
+
+def _open_or_build(root: PathLike | None) -> Benchmark:
+    from multiceleba.datasets import celeba
+    from multiceleba.datasets.recipe import Recipe
+
+    if store.path_of(OFFICIAL, root).exists() and (built := store.load(OFFICIAL, root)).record.images:
+        return built
+    benchmark = celeba.build(Recipe(), resolve_root(root))
+    store.save(benchmark, root)
+    return benchmark

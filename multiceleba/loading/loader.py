@@ -1,0 +1,68 @@
+"""The fast loader behind `MultiCelebA.loader`."""
+
+from collections.abc import Iterable, Iterator, Sized
+from itertools import islice
+from typing import cast
+
+import numpy as np
+import torch
+
+from multiceleba.benchmark.table import Split
+from multiceleba.errors import UserError
+from multiceleba.loading.dataset import Meta
+from multiceleba.loading.pixels import Decoder, PixelCache
+from multiceleba.loading.preprocess import Preprocess
+
+
+class Loader:
+    """Yields `(images, targets, meta)`. Keep one for all epochs: it decodes each image only once."""
+
+    def __init__(
+        self,
+        split: Split,
+        sampler: Iterable[int],
+        batch_size: int,
+        size: int | None,
+        device: str | torch.device,
+        drop_last: bool,
+    ) -> None:
+        preprocessing = split.benchmark.record.preprocessing
+        size = preprocessing.size if size is None else size
+        if batch_size < 1 or size < 1:
+            raise UserError("The batch size and the image size must be at least 1.")
+        self.sampler = sampler
+        self.batch_size = batch_size
+        self._drop_last = drop_last
+        self._split = split
+        self._device = torch.device(device)
+        self._pixels = PixelCache(Decoder(split, size))
+        self._preprocess = Preprocess(preprocessing, size, self._device, channels_last=False)
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(cast(Sized, self.sampler)), self.batch_size)
+        return whole + (rest > 0 and not self._drop_last)
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor, Meta]]:
+        split, order = self._split, iter(self.sampler)
+        while len(rows := np.fromiter(islice(order, self.batch_size), dtype=np.int64)):
+            if self._drop_last and len(rows) < self.batch_size:
+                return
+            if rows.min() < 0 or rows.max() >= len(split):
+                raise UserError(f"The sampler gave a position outside the split's 0 to {len(split) - 1}.")
+            labels = (
+                split.targets[rows],
+                rows,
+                split.groups[rows],
+                split.cells[rows],
+                split.bias_values[rows],
+            )
+            pixels, targets, *meta = (
+                to_device(array, self._device) for array in (self._pixels[rows], *labels)
+            )
+            yield self._preprocess(pixels), targets, Meta(*meta)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy without waiting for the work queued on a GPU, so that the next batch is prepared meanwhile."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

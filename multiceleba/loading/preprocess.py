@@ -1,0 +1,50 @@
+"""Resizing and normalising by the batch."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from multiceleba.benchmark.record import Preprocessing
+
+_CPU_CHUNK = 16  # images whose passes fit the processor's cache
+_RESIZES_BYTES = torch.__version__ >= (2, 1)  # type: ignore[operator]
+
+
+class Preprocess:
+    """From uint8 (images, side, side, 3) to normalised float32 (images, 3, size, size)."""
+
+    def __init__(
+        self, preprocessing: Preprocessing, size: int, device: torch.device, channels_last: bool
+    ) -> None:
+        mean, std = (torch.tensor(values).view(3, 1, 1) for values in (preprocessing.mean, preprocessing.std))
+        self._size = size
+        self._format = torch.channels_last if channels_last else torch.contiguous_format
+        self._scale, self._shift = (
+            # Spelt out for every pixel: broadcasting over three interleaved channels is not vectorised.
+            factor.expand(1, 3, size, size).contiguous(memory_format=self._format).to(device)
+            for factor in (1 / (255 * std), -mean / std)
+        )
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        pixels = pixels.permute(0, 3, 1, 2)
+        if pixels.device.type != "cpu":
+            images = torch.addcmul(self._shift, self._resize(pixels.float()), self._scale)
+            return images.contiguous(memory_format=self._format)
+        images = self._empty(len(pixels))
+        for source, out in zip(pixels.split(_CPU_CHUNK), images.split(_CPU_CHUNK), strict=True):
+            out.copy_(self._resize(source if _RESIZES_BYTES else source.float()))
+            torch.addcmul(self._shift, out, self._scale, out=out)
+        return images
+
+    def _resize(self, pixels: torch.Tensor) -> torch.Tensor:
+        if pixels.shape[-1] == self._size:
+            return pixels
+        # Images only grow here. Pillow's bilinear filter is then the plain one, with no antialiasing.
+        return F.interpolate(pixels, self._size, mode="bilinear")
+
+    def _empty(self, count: int) -> torch.Tensor:
+        # NumPy asks for huge pages. With torch's allocator, page faults cost more than the arithmetic.
+        flat = torch.from_numpy(np.empty(count * 3 * self._size**2, dtype=np.float32))
+        if self._format == torch.channels_last:
+            return flat.view(count, self._size, self._size, 3).permute(0, 3, 1, 2)
+        return flat.view(count, 3, self._size, self._size)

@@ -1,0 +1,117 @@
+"""An adapter for WILDS' loaders, grouper and evaluation. It does not import WILDS."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import Dataset
+
+from multiceleba.benchmark import store
+from multiceleba.benchmark.table import SPLITS, Biases
+from multiceleba.errors import UserError
+from multiceleba.files import PathLike
+from multiceleba.names import OFFICIAL
+from multiceleba.scoring.metrics import compute_metrics, train_cell_sizes
+
+Item = tuple[Any, torch.Tensor, torch.Tensor]
+
+
+class WildsDataset(Dataset[Item]):
+    """All three splits, as `wilds.get_dataset` returns them. The metadata is each bias's value, then `y`."""
+
+    collate = None
+    is_classification = True
+    is_detection = False
+    y_size = 1
+
+    def __init__(
+        self, root: PathLike | None = None, biases: Biases = None, *, benchmark: str = OFFICIAL
+    ) -> None:
+        built = store.load(benchmark, root)
+        self._splits = [built.split(name, biases) for name in SPLITS]
+        self._grouping = grouping = self._splits[0].grouping
+        self._starts = np.cumsum([0, *map(len, self._splits)])
+        self.dataset_name = built.record.name
+        self.n_classes = grouping.num_classes
+        self.split_dict = {name: code for code, name in enumerate(SPLITS)}
+        self.split_names = dict(zip(SPLITS, ("Train", "Validation", "Test"), strict=True))
+        self.split_array = np.repeat(np.arange(len(SPLITS)), np.diff(self._starts))
+        self.metadata_fields = [*grouping.bias_names, "y"]
+        labels = (*grouping.biases, grouping.target)
+        self.metadata_map = {
+            name: list(a.values) for name, a in zip(self.metadata_fields, labels, strict=True)
+        }
+        self.metadata_array = torch.from_numpy(
+            np.vstack([np.c_[s.bias_values, s.targets] for s in self._splits])
+        )
+        self.y_array = self.metadata_array[:, -1]
+
+    def __len__(self) -> int:
+        return len(self.y_array)
+
+    def __getitem__(self, index: int) -> Item:
+        index = range(len(self))[index]
+        code = self.split_array[index]
+        return (
+            self._splits[code].images[index - self._starts[code]],
+            self.y_array[index],
+            self.metadata_array[index],
+        )
+
+    def get_subset(
+        self, split: str, frac: float = 1.0, transform: Callable[[Any], Any] | None = None
+    ) -> "WildsSubset":
+        """As in WILDS, `frac` draws from NumPy's global generator."""
+        indices = np.flatnonzero(
+            self.split_array == self.split_dict[self._splits[0].benchmark.split(split).name]
+        )
+        if frac < 1:
+            indices = np.sort(np.random.permutation(indices)[: round(frac * len(indices))])  # noqa: NPY002
+        return WildsSubset(self, indices, transform)
+
+    def eval(
+        self,
+        y_pred: torch.Tensor,
+        y_true: torch.Tensor,
+        metadata: torch.Tensor,
+        prediction_fn: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    ) -> tuple[dict[str, float], str]:
+        """WILDS' `acc_avg`, `acc_wg` and `adj_acc_avg`, and the paper's metrics, all from 0 to 1."""
+        y_pred = y_pred if prediction_fn is None else prediction_fn(y_pred)
+        if y_pred.shape != y_true.shape or not np.isin(y_pred.tolist(), range(self.n_classes)).all():
+            raise UserError("y_pred must hold a class for each item. For logits, pass prediction_fn.")
+        columns = [*(bias.column for bias in self._grouping.biases), "target"]
+        cells = self._grouping.cells_of(pd.DataFrame(metadata.cpu().numpy(), columns=columns))
+        hits = pd.Series((y_pred.cpu() == y_true.cpu()).numpy())
+        # WILDS also scores single batches. A metric that needs a cell they lack is NaN.
+        accuracy = hits.groupby(cells).mean().reindex(range(self._grouping.num_cells)).to_numpy(dtype=float)
+        ours = compute_metrics(accuracy, self._grouping, train_cell_sizes(self._splits[0]))
+        theirs = {"acc_avg": hits.mean(), "acc_wg": np.nanmin(accuracy), "adj_acc_avg": ours["indist"]}
+        results = {name: float(value) for name, value in (theirs | ours).items()}
+        lines = [
+            self._splits[0].benchmark.record.title,
+            *(f"{name}: {value:.3f}" for name, value in results.items()),
+        ]
+        return results, "\n".join(lines) + "\n"
+
+
+class WildsSubset(Dataset[Item]):
+    """Some items of a `WildsDataset`, whose other attributes it shares."""
+
+    def __init__(
+        self, dataset: WildsDataset, indices: np.ndarray, transform: Callable[[Any], Any] | None
+    ) -> None:
+        vars(self).update({name: value for name, value in vars(dataset).items() if not name.startswith("_")})
+        self.dataset, self.indices, self.transform = dataset, indices, transform
+        self.collate, self.eval = dataset.collate, dataset.eval
+        self.split_array = dataset.split_array[indices]
+        self.metadata_array, self.y_array = dataset.metadata_array[indices], dataset.y_array[indices]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Item:
+        image, target, metadata = self.dataset[self.indices[index]]
+        return image if self.transform is None else self.transform(image), target, metadata
