@@ -1,0 +1,52 @@
+"""Plots, drawn without pyplot so that they need no display and leave the user's figures alone."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+_DPI = 120
+# Dollar signs in users' names must not start a formula.
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+
+
+def curves_png(
+    steps: Sequence[float], curves: Mapping[str, Sequence[float]], title: str, quantity: str, bold: str = ""
+) -> bytes:
+    """One line for each curve over training steps. The one named `bold` is black."""
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+        axes = figure.subplots()
+        lines = []
+        for index, (name, values) in enumerate(curves.items()):
+            colour, width = ("black", 2.5) if name == bold else (f"C{index}", 1.5)
+            dashes = "-" if name == bold else ("-", "--", ":")[index // 10 % 3]
+            lines += axes.plot(steps, values, color=colour, linewidth=width, linestyle=dashes, marker=".")
+        axes.set(title=title, xlabel="training step", ylabel=quantity)
+        axes.grid(alpha=0.3)
+        figure.legend(
+            lines, list(curves), loc="outside right center", frameon=False, ncols=1 + len(curves) // 18
+        )
+        return _png(figure)
+
+
+def image_rows_png(rows: Mapping[str, np.ndarray], title: str) -> bytes:
+    """Strips of images, all of one shape, each with its label on the left."""
+    strips = list(rows.values())
+    height, width = strips[0].shape[:2]
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(width / _DPI, len(strips) * height / _DPI))
+        axes = figure.add_axes((0, 0, 1, 1), title=title, xticks=[], frame_on=False)
+        axes.imshow(np.vstack(strips))
+        axes.set_yticks(height * (np.arange(len(strips)) + 0.5), list(rows), fontsize=8)
+        axes.tick_params(length=0)
+        return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=_DPI, bbox_inches="tight")
+    return buffer.getvalue()

@@ -1,0 +1,88 @@
+"""`multiceleba train`"""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, make_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from multiceleba import cli
+from reference_training import methods
+from reference_training.config import Config, Preset
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to run, and where."""
+
+    method: Annotated[str, tyro.conf.arg(metavar="NAME")] = "moo"
+    """See `multiceleba list`, or give a Python file. With it, --help shows the method's own settings."""
+    preset: Preset = "paper"
+    """paper is meant for a GPU. quick takes about five minutes on two cores."""
+    out: Annotated[
+        Path | None, tyro.conf.arg(metavar="DIR", help_behavior_hint="(default: runs/METHOD-PRESET-seedN)")
+    ] = None
+    """The run's folder. The same command resumes a run that was cut short."""
+    root: cli.Root = None
+    device: Annotated[str | None, tyro.conf.arg(help_behavior_hint="(default: a GPU if there is one)")] = None
+    """Such as cpu, cuda or cuda:1."""
+    compile: Annotated[bool | None, tyro.conf.arg(help_behavior_hint="(default: for long runs on a GPU)")] = (
+        None
+    )
+    """Use torch.compile."""
+    tensorboard: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Also log to TensorBoard."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with cli.reporting():
+        options, settings = _parse(arguments)
+
+        from reference_training.training import train
+
+        run = train(**asdict(options), **settings)
+        print(
+            f"Chose step {run.selected_step:,} on validation. Weights and predictions are in {run.folder}.\n"
+        )
+        print(run.test)
+
+
+def _parse(arguments: Sequence[str] | None) -> tuple[Options, dict[str, Any]]:
+    """The method and preset are read first, since the other flags and their defaults depend on them."""
+    from reference_training.settings import layered, resolve
+
+    first = argparse.ArgumentParser(prog="multiceleba train", add_help=False, allow_abbrev=False)
+    first.add_argument("--method")
+    first.add_argument("--preset", default=Options.preset)
+    first.add_argument("-h", "--help", action="store_true")
+    asked = first.parse_known_args(arguments)[0]
+    defaults: dict[str, Any] = {"run": Options()}
+    if asked.help and not asked.method:  # General help need not wait for torch.
+        defaults["shared"] = Config(**layered(asked.preset))
+    else:
+        defaults["shared"], defaults["method"] = resolve(
+            methods.find(asked.method or Options.method), asked.preset, {}
+        )
+
+    schema = make_dataclass("Arguments", [(name, type(value)) for name, value in defaults.items()])
+    parsed: Any = tyro.cli(
+        schema,
+        default=schema(**defaults),
+        args=arguments,
+        prog="multiceleba train",
+        description="Train a method, choose its weights on validation, and score them on the test split.",
+        config=(tyro.conf.OmitArgPrefixes,),
+    )
+    changes = {
+        name: value
+        for part in defaults.keys() - {"run"}
+        for name, value in asdict(getattr(parsed, part)).items()
+        if value != getattr(defaults[part], name)
+    }
+    return parsed.run, changes
+
+
+if __name__ == "__main__":
+    main()

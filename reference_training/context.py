@@ -1,0 +1,70 @@
+"""What a method is given to work with. The test split is not part of it."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from multiceleba.benchmark.table import Benchmark
+from reference_training.config import Config
+from reference_training.examples import Examples
+from reference_training.hardware import Hardware
+from reference_training.models import Architecture, Classifier
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Config
+    hardware: Hardware
+    architecture: Architecture
+    train: Examples
+    val: Examples
+
+    @classmethod
+    def open(
+        cls, benchmark: Benchmark, config: Config, hardware: Hardware, with_bias_labels: bool
+    ) -> "Context":
+        train, val = (
+            Examples(benchmark.split(name, config.biases), config, hardware, with_bias_labels)
+            for name in ("train", "val")
+        )
+        inputs = replace(benchmark.record.preprocessing, size=train.size)
+        return cls(config, hardware, Architecture(config.model, train.num_classes, inputs), train, val)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.train) / self.config.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return total_steps(self.config, len(self.train))
+
+    def new_model(self, may_compile: bool = True) -> Classifier:
+        """The configured network at its initial weights, with a random head."""
+        config = self.config
+        model = Classifier(
+            self.architecture, config.pretrained and not config.weights, self.hardware.bfloat16
+        )
+        if config.weights:
+            model.load_backbone(Path(config.weights))
+        model.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.hardware.compile and may_compile:
+            model.compile(dynamic=False)
+        return model
+
+    def new_optimizer(self, model: torch.nn.Module) -> torch.optim.Optimizer:
+        config = self.config
+        options: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
+        if self.hardware.device.type in ("cuda", "cpu") and torch.__version__ >= (2, 4):  # type: ignore[operator]
+            options["fused"] = True
+        if config.optimizer == "sgd":
+            return torch.optim.SGD(model.parameters(), momentum=config.momentum, **options)
+        return (torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW)(
+            model.parameters(), **options
+        )
+
+
+def total_steps(config: Config, images: int) -> int:
+    return config.steps or math.ceil((config.epochs or 0) * math.ceil(images / config.batch_size))

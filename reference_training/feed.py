@@ -1,0 +1,81 @@
+"""Images for the network: kept on the device when they fit, streamed when not, augmented by the batch."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from multiceleba.benchmark.table import Split
+from multiceleba.errors import UserError
+from multiceleba.loading.loader import to_device
+from multiceleba.loading.pixels import Decoder, PixelCache
+from multiceleba.loading.preprocess import Preprocess
+from reference_training.hardware import Hardware
+
+_DECODE_CHUNK = 256
+
+
+class Feed:
+    """It decodes on first use, and knows no labels."""
+
+    def __init__(self, split: Split, size: int, hardware: Hardware) -> None:
+        self._decoder = Decoder(split, size)
+        self._hardware = hardware
+        self._pixels: torch.Tensor | PixelCache | None = None
+        preprocess = Preprocess(
+            split.benchmark.record.preprocessing, size, hardware.device, channels_last=True
+        )
+        is_fusable = hardware.compile and hardware.device.type == "cuda"
+        self._preprocess = torch.compile(preprocess.__call__, dynamic=False) if is_fusable else preprocess
+
+    def images(self, rows: np.ndarray, flip: bool = False, shift: int = 0) -> torch.Tensor:
+        if self._pixels is None:
+            self._pixels = self._store()
+        if isinstance(self._pixels, PixelCache):
+            pixels = to_device(self._pixels[rows], self._hardware.device)
+        else:
+            pixels = self._pixels.index_select(0, to_device(rows, self._hardware.device))
+        return self._preprocess(augment(pixels, flip, shift) if flip or shift else pixels)
+
+    def _store(self) -> torch.Tensor | PixelCache:
+        count, side = len(self._decoder), self._decoder.side
+        if not self._hardware.has_room_for(count * side * side * 3):
+            return PixelCache(self._decoder)
+        pixels = torch.empty((count, side, side, 3), dtype=torch.uint8, device=self._hardware.device)
+        chunks = np.split(np.arange(count), range(_DECODE_CHUNK, count, _DECODE_CHUNK))
+        # Beyond a few threads, Pillow's Python code is the bottleneck. Spawned workers start too slowly.
+        forks = sys.platform == "linux" and torch.get_num_threads() > 4 and count > 10_000
+        decoded: DataLoader[Any] = DataLoader(
+            chunks,  # type: ignore[arg-type]
+            batch_size=None,
+            collate_fn=self._decode,
+            num_workers=min(torch.get_num_threads(), 8) if forks else 0,
+            multiprocessing_context="fork" if forks else None,
+            generator=torch.Generator(),  # Leaves the run's own random numbers alone.
+        )
+        bar = tqdm(decoded, "decoding", leave=False, delay=2, disable=None)
+        for place, chunk in zip(pixels.split(_DECODE_CHUNK), bar, strict=True):
+            if isinstance(chunk, UserError):
+                raise chunk
+            place.copy_(chunk)
+        return pixels
+
+    def _decode(self, rows: Any) -> torch.Tensor | UserError:
+        try:
+            return torch.from_numpy(self._decoder.decode(rows))
+        except UserError as error:  # Raised in a worker, its message would gain a traceback.
+            return error
+
+
+def augment(pixels: torch.Tensor, flip: bool, shift: int) -> torch.Tensor:
+    """Mirror and move each image of (images, side, side, 3) on its own, repeating the edge pixels."""
+    count, side, device = len(pixels), pixels.shape[1], pixels.device
+    offsets = torch.randint(-shift, shift + 1, (2, count, 1), device=device)
+    ys, xs = (torch.arange(side, device=device) + offsets).clamp(0, side - 1)
+    if flip:
+        xs = torch.where(torch.rand(count, 1, device=device) < 0.5, side - 1 - xs, xs)
+    lines = pixels[torch.arange(count, device=device)[:, None], ys]
+    return lines.gather(2, xs[:, None, :, None].expand_as(lines))

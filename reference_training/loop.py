@@ -1,0 +1,189 @@
+"""The one training loop."""
+
+import copy
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable
+from itertools import islice, pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from multiceleba.benchmark.table import Split
+from multiceleba.errors import UserError
+from multiceleba.scoring.metrics import point_metrics
+from reference_training import checkpoint
+from reference_training.checkpoint import Progress
+from reference_training.context import Context
+from reference_training.method import Method, Stage
+from reference_training.models import Classifier
+
+log = logging.getLogger("multiceleba.train")
+
+CHECKPOINT_SECONDS = 30
+_STEPS_BETWEEN_SYNCS = 50
+
+Observer = Callable[[Progress, np.ndarray], None]
+"""Called after each validation, with the classes predicted for the validation split."""
+
+
+class Loop:
+    """Trains a method stage by stage, and keeps the weights that validation likes best.
+
+    All randomness is drawn anew from the seed, the stage and the step. A resumed run therefore
+    repeats an unbroken one without any generator's state being saved.
+    """
+
+    def __init__(
+        self, method: Method, context: Context, val: Split, observe: Observer, checkpoints: Path | None = None
+    ) -> None:
+        self._method = method
+        self._context = context
+        self._config = context.config
+        self._val = val
+        self._observe = observe
+        self._checkpoints = checkpoints
+        self.progress = Progress()
+
+    def fit(self) -> Classifier:
+        device = self._context.hardware.device
+        self._context.hardware.tune_process()
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            self._seed()
+            self._method.start(self._context)
+            self._best = copy.deepcopy(self._method.model)
+            for index, stage in enumerate(self._method.stages()):
+                self._run_stage(index, stage)
+                self._seed(index)
+        if self.progress.best_score is None:
+            raise UserError("The method has no stage with `selects=True`, so there is no result.")
+        return self._best.eval()
+
+    def _run_stage(self, index: int, stage: Stage) -> None:
+        model = self._method.model
+        evaluated = copy.deepcopy(model) if self._config.averaging else model
+        extra = {"loop.best": self._best} | ({} if evaluated is model else {"loop.average": evaluated})
+        path = self._checkpoints and self._checkpoints / f"stage-{index + 1}.safetensors"
+        self.progress.earlier_steps, self.progress.step, self.progress.stopped = (
+            self.progress.total_steps,
+            0,
+            False,
+        )
+        if path and path.exists():
+            self.progress = checkpoint.restore(path, vars(self._method) | extra)
+            log.info("Resuming stage %d at step %d.", index + 1, self.progress.step)
+        elif not stage.steps:
+            self._validate(stage, evaluated)
+
+        progress, saved_at = self.progress, time.monotonic()
+        validations = self._validation_steps(stage.steps)
+        pauses = sorted({*validations, *range(0, stage.steps, _STEPS_BETWEEN_SYNCS), 0})
+        batches = islice(
+            stage.sampler(np.random.default_rng([self._config.seed, index])), progress.step, None
+        )
+        with _progress_bar(index, stage.steps, progress.step) as bar:
+            for start, end in pairwise(pauses):
+                if start < progress.step or progress.stopped:
+                    continue
+                self._seed(index, start)
+                losses = []
+                for step, rows in enumerate(islice(batches, end - start), start):
+                    self._schedule(step, stage.steps)
+                    losses.append(self._method.step(self._context.train.batch(rows, step)))
+                    if evaluated is not model:
+                        _move_average(evaluated, model, self._config.averaging)
+                    bar.update()
+                self._account(torch.stack(losses))
+                if end in validations:
+                    bar.set_postfix_str(self._validate(stage, evaluated), refresh=False)
+                is_last = end == stage.steps or progress.stopped
+                if path and (is_last or time.monotonic() - saved_at >= CHECKPOINT_SECONDS):
+                    checkpoint.save(path, vars(self._method) | extra, progress)
+                    saved_at = time.monotonic()
+        model.load_state_dict(evaluated.state_dict())
+
+    def _validation_steps(self, steps: int) -> set[int]:
+        """Regular steps, the last, and three early ones: balanced methods can peak within an epoch."""
+        every = self._config.eval_every or self._context.steps_per_epoch
+        early = (every // 8, every // 4, every // 2)
+        return {step for step in (*early, *range(every, steps, every), steps) if 0 < step <= steps}
+
+    def _schedule(self, step: int, steps: int) -> None:
+        if self._config.schedule == "constant":
+            return
+        factor = min(1, (step + 1) / (0.05 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+        for part in vars(self._method).values():
+            for group in part.param_groups if isinstance(part, torch.optim.Optimizer) else ():
+                group["lr"] = factor * group.setdefault("initial_lr", group["lr"])
+
+    def _account(self, losses: torch.Tensor) -> None:
+        """The only place between validations where the host waits for the device."""
+        for loss in losses.tolist():
+            self.progress.step += 1
+            self.progress.loss_steps += 1
+            self.progress.loss_sum += loss
+            if not math.isfinite(loss):
+                raise self._diverged(f"The loss is {loss}")
+
+    def _validate(self, stage: Stage, model: Classifier) -> str:
+        """Add a row to the history, keep the weights if they are the best, and return a summary."""
+        progress, config = self.progress, self._config
+        row: dict[str, float] = {"step": progress.total_steps}
+        if progress.loss_steps:
+            row["loss"] = progress.loss_sum / progress.loss_steps
+        progress.loss_sum, progress.loss_steps = 0.0, 0
+        progress.history.append(row)
+        if not stage.selects:
+            return ""
+        logits = self._context.val.outputs(model)
+        if not logits.isfinite().all():
+            raise self._diverged("The network's output is not finite")
+        classes = logits.argmax(dim=1).cpu().numpy()
+        row |= point_metrics(classes, self._val)
+        row |= {f"weight {name}": weight for name, weight in self._method.group_weights().items()}
+        score = row["step" if config.select == "last" else config.select]
+        if progress.best_score is None or score >= progress.best_score:
+            progress.best_score, progress.best_step = score, progress.total_steps
+            self._best.load_state_dict(model.state_dict())
+        waited = (progress.total_steps - progress.best_step) / self._context.steps_per_epoch
+        progress.stopped = config.patience is not None and waited >= config.patience
+        self._observe(progress, classes)
+        return f"val unbiased {row['unbiased']:.1f}, worst {row['worst']:.1f}"
+
+    def _seed(self, *place: int) -> None:
+        torch.manual_seed(
+            int(np.random.SeedSequence(self._config.seed, spawn_key=place).generate_state(1)[0])
+        )
+
+    def _diverged(self, symptom: str) -> UserError:
+        return UserError(
+            f"{symptom} at step {self.progress.total_steps}, so training has stopped. "
+            f"Try a learning rate below {self._config.lr:g}, or --precision float32."
+        )
+
+
+@torch.no_grad()
+def _move_average(average: torch.nn.Module, model: torch.nn.Module, decay: float) -> None:
+    old, new = (
+        [t for t in (*m.parameters(), *m.buffers()) if t.is_floating_point()] for m in (average, model)
+    )
+    torch._foreach_lerp_(old, new, 1 - decay)
+
+
+def _progress_bar(index: int, steps: int, done: int) -> tqdm:
+    # A cluster job's log gets the time left too, but seldom enough to stay readable.
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=f"stage {index + 1}" if index else "training",
+        total=steps,
+        initial=done,
+        unit="step",
+        smoothing=0.1,
+        mininterval=interval,
+        maxinterval=60,
+        disable=done == steps,
+    )

@@ -1,0 +1,78 @@
+"""The base of every training method. As it stands, it is ERM."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+
+from reference_training.context import Context
+from reference_training.examples import Batch, Sampler
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of training steps."""
+
+    sampler: Sampler
+    steps: int
+    """With 0, the model is only evaluated."""
+    selects: bool = True
+    """Whether its weights are validated, and may be the result."""
+
+
+@dataclass
+class Method:
+    """Subclass it and override what differs. Dataclass fields become settings and command-line flags.
+
+    Every tensor, module and optimiser kept as an attribute is checkpointed. `self.model` is the result.
+    """
+
+    uses_bias_labels: ClassVar[bool] = False
+    """Unless this is set, the data it is given has none."""
+    trains_on_validation: ClassVar[bool] = False
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    """For each preset, the settings that differ for this method."""
+
+    def start(self, context: Context) -> None:
+        self.context = context
+        self.data = context.train
+        self.device = context.hardware.device
+        self.restart()
+        self.setup()
+
+    def restart(self) -> None:
+        """Begin again with a new model and optimiser."""
+        self.model = self.context.new_model()
+        self.optimizer = self.context.new_optimizer(self.model)
+
+    def setup(self) -> None:
+        """Create any further state."""
+
+    def sampler(self) -> Sampler:
+        return self.data.ordinary()
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        return F.cross_entropy(self.model(batch.images), batch.targets)
+
+    def step(self, batch: Batch) -> torch.Tensor:
+        """Update the model and return the loss. It should not make the host wait for the device."""
+        return descend(self.loss(batch), self.optimizer)
+
+    def stages(self) -> Iterator[Stage]:
+        """Code after a `yield` runs once that stage is trained, and again when a run resumes past it."""
+        yield Stage(self.sampler(), self.context.steps)
+
+    def group_weights(self) -> dict[str, float]:
+        """Logged and plotted at each validation."""
+        return {}
+
+
+def descend(loss: torch.Tensor, *optimizers: torch.optim.Optimizer) -> torch.Tensor:
+    for optimizer in optimizers:
+        optimizer.zero_grad()
+    loss.backward()
+    for optimizer in optimizers:
+        optimizer.step()
+    return loss.detach()

@@ -1,0 +1,60 @@
+"""One module per method. A new file here is a new method, named after it."""
+
+import ast
+import sys
+from importlib import import_module, util
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal
+
+from multiceleba.errors import UserError, unknown_name
+
+if TYPE_CHECKING:
+    from reference_training.method import Method
+
+WeightRule = Literal["moo", "fixed", "losses", "gradient", "mgda", "gradnorm", "moco"]
+
+
+def summaries() -> dict[str, str]:
+    """Each built-in method's name and its module's first line, read without importing torch."""
+    return {
+        path.stem.replace("_", "-"): (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[
+            0
+        ]
+        for path in sorted(Path(__file__).parent.glob("[!_]*.py"))
+    }
+
+
+def find(name: str) -> "type[Method]":
+    """A built-in method, or the one that a Python file defines."""
+    from reference_training.method import Method
+
+    if name.endswith(".py"):
+        module = _import_file(Path(name))
+    elif name.lower().replace("_", "-") in summaries():
+        module = import_module(f"{__name__}.{name.lower().replace('-', '_')}")
+    else:
+        raise unknown_name("method", name, summaries())
+    classes = [v for v in vars(module).values() if isinstance(v, type) and v.__module__ == module.__name__]
+    defined = [kind for kind in classes if issubclass(kind, Method)]
+    leaves = [kind for kind in defined if not any(kind in other.__mro__[1:] for other in defined)]
+    if len(leaves) != 1:
+        raise UserError(f"{name} must define one subclass of reference_training.Method, not {len(leaves)}.")
+    return leaves[0]
+
+
+def is_built_in(method: type) -> bool:
+    return method.__module__.startswith(f"{__name__}.")
+
+
+def name_of(method: type) -> str:
+    return method.__module__.rpartition(".")[2].replace("_", "-") if is_built_in(method) else method.__name__
+
+
+def _import_file(path: Path) -> ModuleType:
+    spec = util.spec_from_file_location(f"user_method_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise UserError(f"{path} does not exist.")
+    module = sys.modules[spec.name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,86 @@
+"""DebiAN: a second network finds subgroups that the classifier treats unequally (Li et al., 2022)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from reference_training.config import NonNegative
+from reference_training.examples import Batch, Sampler
+from reference_training.method import Method, descend
+
+_EPSILON = 1e-6
+
+
+@dataclass
+class DebiAN(Method):
+    """Settings of debian, in the form of the authors' many-class code."""
+
+    balance: NonNegative = 1.0
+    """The weight of the penalty on subgroups of unequal size."""
+
+    presets = {
+        "paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-4},
+        "quick": {"steps": 180, "eval_every": 18},
+    }
+
+    def setup(self) -> None:
+        self.discoverer = self.context.new_model()
+        self.discoverer_optimizer = self.context.new_optimizer(self.discoverer)
+
+    def sampler(self) -> Sampler:
+        """Two independent batches, end to end: the classifier's, then the discoverer's."""
+
+        def batches(rng: np.random.Generator) -> Iterator[np.ndarray]:
+            return map(np.concatenate, zip(self.data.ordinary()(rng), self.data.ordinary()(rng), strict=True))
+
+        return batches
+
+    def step(self, batch: Batch) -> Tensor:
+        (images, other_images), (targets, other_targets) = batch.images.chunk(2), batch.targets.chunk(2)
+        with torch.no_grad():
+            membership = _of_class(self.discoverer.eval()(images), targets).sigmoid()
+        losses = F.cross_entropy(self.model.train()(images), targets, reduction="none")
+        split = Subgroups((-losses.detach()).exp(), membership, targets, self.data.num_classes)
+        loss = descend((split.weights() * losses).mean(), self.optimizer)
+
+        with torch.no_grad():
+            confidence = _of_class(self.model.eval()(other_images).softmax(dim=1), other_targets)
+        membership = _of_class(self.discoverer.train()(other_images), other_targets).sigmoid()
+        gap, imbalance = Subgroups(confidence, membership, other_targets, self.data.num_classes).penalties()
+        descend(gap + self.balance * imbalance, self.discoverer_optimizer)
+        return loss
+
+
+class Subgroups:
+    """Each class of a batch, split softly in two by `membership`."""
+
+    def __init__(self, confidence: Tensor, membership: Tensor, targets: Tensor, num_classes: int) -> None:
+        def by_class(values: Tensor) -> Tensor:
+            return values.new_zeros(num_classes).index_add(0, targets, values)
+
+        inside, outside = (
+            by_class(m * confidence) / (by_class(m) + _EPSILON) for m in (membership, 1 - membership)
+        )
+        self._membership, self._targets = membership, targets
+        self._advantage = inside - outside
+        self._sizes = by_class(torch.ones_like(membership))
+        self._share_inside = by_class(membership) / self._sizes.clamp(min=1)
+
+    def weights(self) -> Tensor:
+        """From 1 to 2, the more an image belongs to the worse-served side."""
+        return 1 + torch.where(self._advantage[self._targets] > 0, 1 - self._membership, self._membership)
+
+    def penalties(self) -> tuple[Tensor, Tensor]:
+        """For sides that are served alike, and for sides of unequal size: means over the classes present."""
+        present = (self._sizes > 0) / (self._sizes > 0).sum()
+        gap = -(_EPSILON + self._advantage.abs()).log()
+        imbalance = -(_EPSILON + (1 - (2 * self._share_inside - 1).abs())).log()
+        return present @ gap, present @ imbalance
+
+
+def _of_class(outputs: Tensor, targets: Tensor) -> Tensor:
+    return outputs.gather(1, targets[:, None])[:, 0]

@@ -1,0 +1,14 @@
+"""Plain training on the mean loss."""
+
+from dataclasses import dataclass
+
+from reference_training.method import Method
+
+
+@dataclass
+class ERM(Method):
+    # The paper exempts ERM from selection by the worst group, which would use bias labels.
+    presets = {
+        "paper": {"lr": 1e-3, "weight_decay": 1e-4, "select": "last"},
+        "quick": {"select": "last"},
+    }

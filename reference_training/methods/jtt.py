@@ -1,0 +1,39 @@
+"""JTT: train briefly, then train again with that model's mistakes repeated (Liu et al., 2021)."""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from reference_training.config import Count, Positive
+from reference_training.method import Method, Stage
+
+log = logging.getLogger("multiceleba.train")
+
+
+@dataclass
+class JTT(Method):
+    """Settings of jtt. Mistakes are found in a separate pass, in evaluation mode."""
+
+    first_epochs: Positive = 1.0
+    """The first model's length of training, T. It comes on top of epochs or steps."""
+    repeats: Count = 20
+    """How often a mistake occurs in all, lambda_up. (The authors' code adds one more.)"""
+
+    presets = {"paper": {"weight_decay": 0.1}, "quick": {"steps": 300}}
+
+    def stages(self) -> Iterator[Stage]:
+        yield Stage(
+            self.data.ordinary(), math.ceil(self.first_epochs * self.context.steps_per_epoch), selects=False
+        )
+        copies = self.copies(self.data.outputs(self.model).argmax(dim=1).cpu().numpy())
+        self.restart()
+        yield Stage(self.data.ordinary(copies), self.context.steps)
+
+    def copies(self, predicted: np.ndarray) -> np.ndarray:
+        wrong = predicted != self.data.classes
+        if not wrong.any():
+            log.warning("JTT's first model makes no mistakes, so the second is ERM. Lower --first-epochs.")
+        return np.where(wrong, self.repeats, 1)

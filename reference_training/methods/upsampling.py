@@ -1,0 +1,19 @@
+"""Draw every group equally often."""
+
+from dataclasses import dataclass
+
+from reference_training.examples import GroupBy, Sampler
+from reference_training.method import Method
+
+
+@dataclass
+class Upsampling(Method):
+    """Settings of upsampling."""
+
+    grouping: GroupBy = "cell"
+    """What a group is."""
+
+    uses_bias_labels = True
+
+    def sampler(self) -> Sampler:
+        return self.data.balanced(self.data.groups(self.grouping).labels)

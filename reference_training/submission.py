@@ -1,0 +1,52 @@
+"""Describing finished runs for the leaderboard."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from multiceleba.benchmark.record import Record
+from multiceleba.errors import UserError
+from reference_training.run_folder import RunFolder
+
+
+def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, Any], list[Path]]:
+    """The fields of an entry's description that runs know, and their test predictions."""
+    folders = [RunFolder(path) for path in paths]
+    records = [folder.read_record() for folder in folders]
+    first, settings = records[0], dict(records[0].settings)
+    for folder, record in zip(folders, records, strict=True):
+        if not folder.scores.exists():
+            raise UserError(f"The run in {folder.path} has not finished.")
+        reseeded = replace(record, settings=record.settings | {"seed": settings["seed"]})
+        if differences := first.differences(reseeded):
+            raise UserError(f"{paths[0]} and {folder.path} differ in more than the seed: {differences[0]}.")
+    del settings["seed"]
+    if settings["weights"]:
+        settings["weights"] = Path(settings["weights"]).name  # The rest of the path is private.
+    described = {
+        "method": first.method,
+        "bias_labels": tuple(settings["biases"].split(",")) if first.uses_bias_labels else (),
+        "backbone": settings["model"],
+        "pretraining": _pretraining(settings),
+        "resolution": settings["resolution"] or benchmark.preprocessing.size,
+        "selection": "last step" if settings["select"] == "last" else f"best validation {settings['select']}",
+        "code": f"multiceleba {first.versions['multiceleba']}"
+        if "method's code" not in first.input_hashes
+        else None,
+        "fingerprint": first.fingerprint,
+        "seeds": tuple(record.settings["seed"] for record in records),
+        "trains_on_validation": first.trains_on_validation,
+        "settings": {"preset": first.preset} | settings,
+    }
+    return {k: v for k, v in described.items() if v is not None}, [
+        folder.predictions("test") for folder in folders
+    ]
+
+
+def _pretraining(settings: dict[str, Any]) -> str | None:
+    if settings["weights"]:
+        return None  # Only the submitter knows.
+    if not settings["pretrained"] or settings["model"] == "mlp":
+        return "none"
+    return "ImageNet" if settings["model"] in ("resnet18", "resnet50") else f"timm's {settings['model']}"

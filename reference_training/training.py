@@ -1,0 +1,175 @@
+"""One run from start to finish: settings, the loop, then the test split, once."""
+
+import hashlib
+import inspect
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from multiceleba.benchmark import store
+from multiceleba.benchmark.table import Benchmark
+from multiceleba.errors import UserError
+from multiceleba.files import PathLike, to_json, write_atomically
+from multiceleba.scoring.prediction_files import predictions_csv
+from multiceleba.scoring.scores import Report, score
+from reference_training import methods
+from reference_training.checkpoint import Progress
+from reference_training.config import Config
+from reference_training.context import Context, total_steps
+from reference_training.examples import Examples
+from reference_training.hardware import Hardware
+from reference_training.loop import Loop
+from reference_training.method import Method
+from reference_training.models import MODEL_FILE, save_model
+from reference_training.run_folder import RunFolder, RunRecord, versions
+from reference_training.settings import resolve
+
+log = logging.getLogger("multiceleba.train")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. All but `folder` is also its `scores.json`."""
+
+    folder: str
+    selected_step: int
+    val: Report
+    test: Report
+
+
+def train(
+    method: str | PathLike | type[Method] = "moo",
+    preset: str = "paper",
+    *,
+    out: PathLike | None = None,
+    root: PathLike | None = None,
+    device: str | None = None,
+    compile: bool | None = None,
+    tensorboard: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train, resume or, if `out` holds this run finished, just return it.
+
+    Args:
+        method: A built-in method's name, a Python file that defines one, or a subclass of `Method`.
+        preset: "paper" or "quick".
+        out: The run's folder. By default `runs/<method>-<preset>-seed<seed>`.
+        root: Where benchmarks are stored.
+        device: By default a GPU if there is one.
+        compile: Use `torch.compile`. By default only for long runs on a GPU.
+        tensorboard: Also log to TensorBoard, in the run's folder.
+        settings: Any field of `Config` or of the method, such as `seed=1` or `lr=1e-3`.
+    """
+    kind = method if isinstance(method, type) else methods.find(os.fspath(method))
+    config, instance = resolve(kind, preset, {name: _plain(value) for name, value in settings.items()})
+    benchmark = store.load(config.benchmark, root)
+    train_split = benchmark.split("train", config.biases)
+    config = replace(config, biases=",".join(train_split.grouping.bias_names))
+    for name in ("val", "test"):
+        benchmark.split(name, config.biases).require_every_cell()
+    train_split.images[0]  # Missing images, like the mistakes above, are found before a folder is made.
+    hardware = Hardware.choose(device, config.precision, compile, total_steps(config, len(train_split)))
+    context = Context.open(benchmark, config, hardware, instance.uses_bias_labels)
+
+    record = _record(instance, preset, context, benchmark)
+    folder = RunFolder(Path(out or Path("runs", f"{record.method}-{preset}-seed{config.seed}")))
+    with folder.claim(record):
+        if folder.scores.exists():
+            log.info("%s is finished already.", folder.path)
+        else:
+            log.info(
+                "Training %s on %s (%s) in %s", record.method, benchmark.record.title, hardware, folder.path
+            )
+            _complete(instance, context, benchmark, folder, tensorboard)
+        shutil.rmtree(folder.checkpoints, ignore_errors=True)
+    return msgspec.convert(
+        msgspec.json.decode(folder.scores.read_bytes()) | {"folder": str(folder.path)}, Run
+    )
+
+
+def _complete(
+    method: Method, context: Context, benchmark: Benchmark, folder: RunFolder, tensorboard: bool
+) -> None:
+    config = context.config
+    val, test = (benchmark.split(name, config.biases) for name in ("val", "test"))
+    with _tensorboard(folder.path if tensorboard else None) as write_row:
+
+        def observe(progress: Progress, _: np.ndarray) -> None:
+            folder.write_history(progress.history)
+            write_row(progress.history[-1])
+
+        loop = Loop(method, context, val, observe, folder.checkpoints)
+        try:
+            model = loop.fit()
+        except torch.cuda.OutOfMemoryError:
+            raise UserError("The GPU is out of memory. Lower --batch-size or --resolution.") from None
+    save_model(model, folder.path / MODEL_FILE)
+    folder.write_history(loop.progress.history)
+    title = f"{methods.name_of(type(method))} on {benchmark.record.title}"
+    folder.write_plots(loop.progress.history, val.grouping.groups, title)
+
+    scores: dict[str, Any] = {"selected_step": loop.progress.best_step}
+    for split, examples in ((val, context.val), (test, Examples(test, config, context.hardware, False))):
+        classes = examples.outputs(model).argmax(dim=1).cpu().numpy()
+        write_atomically(folder.predictions(split.name), predictions_csv(split.ids, classes))
+        scores[split.name] = score(split, [classes]).to_dict()
+    write_atomically(folder.scores, to_json(scores))
+
+
+def _plain(value: Any) -> Any:
+    """Paths, NumPy's numbers and lists of names, as the command line would give them."""
+    if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
+        return ",".join(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _record(method: Method, preset: str, context: Context, benchmark: Benchmark) -> RunRecord:
+    return RunRecord(
+        method=methods.name_of(type(method)),
+        preset=preset,
+        settings=msgspec.json.decode(to_json(asdict(context.config) | asdict(method))),
+        fingerprint=benchmark.record.fingerprint,
+        input_hashes=_input_hashes(type(method), context.config),
+        uses_bias_labels=method.uses_bias_labels,
+        trains_on_validation=method.trains_on_validation,
+        hardware=str(context.hardware),
+        versions=versions(),
+    )
+
+
+def _input_hashes(method: type[Method], config: Config) -> dict[str, str]:
+    """So that editing a method or a weights file does not bring back the old run's results."""
+    inputs = {"weights file": Path(config.weights).read_bytes()} if config.weights else {}
+    if not methods.is_built_in(method):
+        with suppress(OSError, TypeError):  # A class typed at a prompt has no source.
+            inputs["method's code"] = inspect.getsource(method).encode()
+    return {name: hashlib.sha256(data).hexdigest() for name, data in inputs.items()}
+
+
+@contextmanager
+def _tensorboard(folder: Path | None) -> Iterator[Callable[[dict[str, float]], None]]:
+    if folder is None:
+        yield lambda row: None
+        return
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise UserError("TensorBoard is not installed. Run `pip install tensorboard`.") from None
+
+    def write_row(row: dict[str, float]) -> None:
+        for name in row.keys() - {"step"}:
+            writer.add_scalar(name, row[name], row["step"])
+
+    with SummaryWriter(str(folder / "tensorboard")) as writer:
+        yield write_row

@@ -1,0 +1,142 @@
+"""How a network's output changes along a direction in parameter space, in one forward-mode pass."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.autograd.forward_ad import dual_level, make_dual, unpack_dual
+from torch.overrides import TorchFunctionMode
+
+Tensors = dict[str, Tensor]
+
+
+class OutputTangent:
+    """Works under autocast and on compiled models, and leaves batch norm's running statistics alone."""
+
+    def __init__(self, compile: bool = False) -> None:
+        """With `compile`, every call must bring the same model and shapes."""
+        self._compile = compile
+        self._compiled: Callable[..., Tensor] | None = None
+
+    @torch.no_grad()
+    def along_gradient(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        """The derivative of `model(inputs)` in the direction of the parameters' `grad`."""
+        eager = _Eager(model)
+        directions = {name: p.grad for name, p in eager.named_parameters() if p.grad is not None}
+        parameters = {name: p.detach() for name, p in eager.named_parameters() if name in directions}
+        arguments = (parameters, directions, dict(eager.named_buffers()), inputs)
+
+        def tangent(parameters: Tensors, directions: Tensors, buffers: Tensors, inputs: Tensor) -> Tensor:
+            scratch = {name: buffer.clone() for name, buffer in buffers.items()}
+            with dual_level(), _plain_attention():
+                with warnings.catch_warnings():  # torch's first dual tensor trips its own deprecation.
+                    warnings.filterwarnings("ignore", "`torch.jit.script")
+                    duals = {name: make_dual(parameters[name], directions[name]) for name in parameters}
+                with _FastAndTyped():
+                    output = torch.func.functional_call(eager, duals | scratch, (inputs,))
+                return _parts(output)[1]
+
+        if not self._compile:
+            return tangent(*arguments)
+        if self._compiled is None:
+            self._compiled = _compile(tangent, arguments)
+        return self._compiled(*arguments)
+
+
+def _compile(function: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Callable[..., Tensor]:
+    """Tracing turns forward-mode differentiation into plain operators, which the compiler can fuse."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    traced = make_fx(function)(*arguments)
+    shape_checks = (torch.ops.aten.is_same_size.default, torch.ops.aten._has_same_storage_numel.default)
+    for node in [node for node in traced.graph.nodes if node.target in shape_checks]:
+        traced.graph.erase_node(node)  # Unused, and each would split the compiled graph.
+    traced.recompile()
+    return torch.compile(traced, dynamic=False, fullgraph=True)
+
+
+class _Eager(nn.Module):
+    """Calls a model as it is written, whether or not it was compiled."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = getattr(model, "_orig_mod", model)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.model.forward(inputs)
+
+
+class _FastAndTyped(TorchFunctionMode):
+    """Replaces two slow rules of torch's, and keeps each tangent in its value's precision.
+
+    Under autocast, torch's normalisation layers give a bfloat16 value a float32 tangent, which the
+    next convolution refuses.
+    """
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func is F.batch_norm:
+            return _batch_norm(*args, **(kwargs or {}))
+        if func is F.conv2d and not kwargs and unpack_dual(args[0]).tangent is None:
+            return _first_convolution(*args)
+        output = func(*args, **(kwargs or {}))
+        if isinstance(output, Tensor):
+            value, tangent = unpack_dual(output)
+            if tangent is not None and tangent.dtype != value.dtype:
+                return make_dual(value.detach(), tangent.to(value.dtype))
+        return output
+
+
+def _batch_norm(
+    inputs: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Its Jacobian in the input is symmetric, so the fused backward kernel also gives the tangent."""
+    x, dx = _parts(inputs)
+    gain, dgain = (None, None) if weight is None else _parts(weight)
+    offset, doffset = (None, None) if bias is None else _parts(bias)
+    running = (None, None) if training else (running_mean, running_var)
+    y, mean, inverse_std = torch.native_batch_norm(x, gain, offset, *running, training, 0.0, eps)
+    dy = torch.ops.aten.native_batch_norm_backward(
+        dx, x, gain, *running, mean, inverse_std, training, eps, [True, False, False]
+    )[0]
+    if dgain is not None:  # The output is linear in the gain and the offset.
+        statistics = (mean, inverse_std**-2 - eps) if training else running
+        dy = dy + torch.native_batch_norm(x, dgain, doffset, *statistics, False, 0.0, eps)[0]
+    return make_dual(y, dy)
+
+
+def _first_convolution(images: Tensor, weight: Tensor, bias: Tensor | None = None, *options: Any) -> Tensor:
+    """The images have no tangent, and torch would convolve zeros for it."""
+    biases = (None, None) if bias is None else _parts(bias)
+    value, tangent = (F.conv2d(images, w, b, *options) for w, b in zip(_parts(weight), biases, strict=True))
+    return make_dual(value, tangent)
+
+
+def _parts(dual: Tensor) -> tuple[Tensor, Tensor]:
+    value, tangent = unpack_dual(dual)
+    return value.detach(), torch.zeros_like(value) if tangent is None else tangent
+
+
+def _plain_attention() -> AbstractContextManager[Any]:
+    """Fused attention kernels have no forward-mode rule."""
+    if torch.__version__ < (2, 3):  # type: ignore[operator]
+        return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_mem_efficient=False)
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    return sdpa_kernel(SDPBackend.MATH)

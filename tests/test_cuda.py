@@ -1,0 +1,88 @@
+"""Run by `python -m benchmarks.gpu`. They need no network and no real data."""
+
+import copy
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+from multiceleba import MultiCelebA
+from reference_training import load_model, methods, train
+from reference_training.context import Context
+from reference_training.hardware import Hardware
+from reference_training.settings import resolve
+from reference_training.weighting.losses import GroupLosses
+from reference_training.weighting.tangent import OutputTangent
+
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU"),
+    pytest.mark.filterwarnings("ignore:::torch", "ignore::DeprecationWarning"),
+]
+SMALL = {"benchmark": "toy", "pretrained": False, "resolution": 64, "batch_size": 64}
+VARIANTS = [(name, {}) for name in methods.summaries()]
+VARIANTS += [("moo", {"rule": "gradnorm"}), ("moo", {"rule": "moco"}), ("lisa", {"mixing": "cutmix"})]
+
+
+def started(toy, name, precision="auto", **settings):
+    config, method = resolve(methods.find(name), "quick", SMALL | settings)
+    hardware = Hardware.choose("cuda", precision, compile=False, steps=1)
+    method.start(Context.open(toy, config, hardware, method.uses_bias_labels))
+    return method
+
+
+def test_loader_is_within_one_grey_level_of_the_cpu(toy_root):
+    data = MultiCelebA(toy_root, "val", benchmark="toy")
+    (on_cpu, *_), (on_gpu, targets, meta) = (next(iter(data.loader(64, device=d))) for d in ("cpu", "cuda"))
+    assert {on_gpu.device.type, targets.device.type, meta.group.device.type} == {"cuda"}
+    grey_levels = (on_gpu.cpu() - on_cpu).abs() * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1) * 255
+    assert grey_levels.max() <= 1.01
+
+
+@pytest.mark.parametrize(("name", "settings"), VARIANTS)
+def test_a_step_never_waits_for_the_device(toy, name, settings):
+    method = started(toy, name, **settings)
+    batches = next(method.stages()).sampler(np.random.default_rng(0))
+    method.step(method.data.batch(next(batches), 0))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = [
+            method.step(method.data.batch(rows, step)) for step, rows in enumerate(islice(batches, 11), 1)
+        ]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.stack(losses).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("precision", "compile", "tolerance"),
+    [("float32", False, 0.02), ("bfloat16", False, 0.2), ("bfloat16", True, 0.2)],
+)
+def test_forward_mode_matches_per_group_gradients(toy, precision, compile, tolerance):
+    torch.manual_seed(0)
+    method = started(toy, "moo", precision)
+    batch = method.data.batch(next(method.sampler()(np.random.default_rng(0))), 0)
+    labels = (batch.targets, method.groups.of(batch), 4, "sum")
+    exact = copy.deepcopy(method.model).double()
+    exact.mixed_precision = False
+    gradients = GroupLosses(exact, batch.images.double(), *labels).gradients()
+    expected = gradients @ gradients.mean(dim=0)
+
+    losses = GroupLosses(method.model, batch.images, *labels)
+    losses.values.mean().backward()
+    assert (losses.slopes(OutputTangent(compile)) - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize(("name", "settings"), [*VARIANTS, ("moo", {"rule": "mgda"})])
+def test_every_method_trains_and_loads_on_the_cpu(toy_root, name, settings):
+    run = train(name, "quick", root=toy_root, device="cuda", steps=12, eval_every=12, **SMALL, **settings)
+    assert 0 <= run.test["unbiased"] <= 100
+    assert load_model(run.folder)(torch.zeros(2, 3, 64, 64)).isfinite().all()
+
+
+def test_streaming_gives_the_batches_that_resident_data_does(toy, monkeypatch):
+    rows = np.array([5, 3, 5, 900])
+    resident = started(toy, "erm", flip=False, shift=0).data.batch(rows, 0).images
+    monkeypatch.setattr(Hardware, "has_room_for", lambda self, size: False)
+    assert torch.equal(started(toy, "erm", flip=False, shift=0).data.batch(rows, 0).images, resident)

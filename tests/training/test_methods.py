@@ -1,0 +1,97 @@
+"""Every method, whole. A new file in `methods/` is covered here at once."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+
+from multiceleba import UserError
+from multiceleba.benchmark import store
+from multiceleba.datasets import celeba
+from multiceleba.datasets.recipe import Recipe
+from reference_training import Method, checkpoint, load_model, loop, methods, train
+from reference_training.examples import GroupBy
+
+SMALL = {"benchmark": "toy", "model": "mlp", "resolution": 24, "lr": 1e-3, "shift": 0, "precision": "float32"}
+ABLATIONS = [{"rule": rule} for rule in get_args(methods.WeightRule)] + [
+    {"grouping": by} for by in get_args(GroupBy)
+]
+ABLATIONS += [{"rule": rule, "form": "original"} for rule in ("gradnorm", "moco")]
+
+pytestmark = pytest.mark.usefixtures("quick_reports")
+
+
+def test_erm_takes_the_shortcut_and_methods_with_bias_labels_beat_it(toy_root):
+    scores = {
+        name: train(name, "quick", root=toy_root, steps=250, **SMALL).test for name in methods.summaries()
+    }
+    erm = scores["erm"]
+    assert erm["GG"] > 90
+    assert erm["CC"] < 40
+    for name, report in scores.items():
+        if methods.find(name).uses_bias_labels:
+            assert report["unbiased"] > erm["unbiased"] + 3, name
+            assert report["CC"] > erm["CC"] + 20, name
+
+
+@pytest.fixture(scope="module")
+def sparse_root(toy_copy, tmp_path_factory):
+    """A benchmark in which no training image conflicts with age, so half of the cells are empty."""
+    root = tmp_path_factory.mktemp("sparse")
+    store.save(celeba.build(Recipe(source=toy_copy, name="toy", guiding=(0.5, 1.0)), root), root)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [(name, {}) for name in methods.summaries()]
+    + [("moo", a) for a in ABLATIONS]
+    + [("lisa", {"mixing": "cutmix"})],
+    ids=str,
+)
+def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(sparse_root, monkeypatch, name, settings):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    options = (
+        SMALL | settings | {"root": sparse_root, "steps": 6, "eval_every": 3, "shift": 2, "select": "last"}
+    )
+    unbroken = train(name, "quick", out="unbroken", **options)
+    saves, save = [], checkpoint.save
+
+    def save_and_die(path, state, progress):
+        save(path, state, progress)
+        saves.append(progress.step)
+        if progress.step == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint, "save", save_and_die)
+    resumed = None
+    while resumed is None:  # It is killed once in each stage.
+        with suppress(KeyboardInterrupt):
+            resumed = train(name, "quick", out="resumed", **options)
+    assert 1 <= saves.count(3) == saves.count(1)
+    for file in ("model.safetensors", "metrics.csv", "predictions-test.csv"):
+        assert Path(resumed.folder, file).read_bytes() == Path(unbroken.folder, file).read_bytes()
+    assert load_model(resumed.folder)(torch.zeros(1, 3, 24, 24)).isfinite().all()
+
+
+def test_a_method_that_claims_no_bias_labels_cannot_have_them(start):
+    method = start(Method, [0, 1, 0, 1])
+    for peek in (
+        lambda: method.data.groups("cell"),
+        lambda: method.data.bias_values,
+        lambda: method.context.val.bias_values,
+    ):
+        with pytest.raises(UserError, match="uses_bias_labels"):
+            peek()
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in methods.summaries() if not methods.find(name).uses_bias_labels]
+)
+def test_without_bias_labels_their_values_make_no_difference(sparse_root, name):
+    options = SMALL | {"root": sparse_root, "steps": 4, "select": "last"}
+    runs = [train(name, "quick", out=biases, biases=biases, **options) for biases in ("gender", "smiling")]
+    assert np.array_equal(*(load_model(run.folder).head.weight.detach() for run in runs))
