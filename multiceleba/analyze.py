@@ -1,0 +1,84 @@
+"""`multiceleba analyze`"""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
+
+from multiceleba import cli
+from multiceleba.names import OFFICIAL
+
+log = logging.getLogger("multiceleba.analyze")
+
+
+def analyze(
+    biases: cli.Biases = None,
+    out: Annotated[
+        Path | None, arg(metavar="DIR", help_behavior_hint="(default: analysis/BENCHMARK)")
+    ] = None,
+    json: cli.Json = False,
+    probe: bool = True,
+    model: str = "resnet18",
+    weights: Annotated[str | None, arg(metavar="FILE")] = None,
+    resolution: int = 112,
+    steps: int = 100,
+    seed: int = 0,
+    device: str | None = None,
+    benchmark: cli.BenchmarkName = OFFICIAL,
+    root: cli.Root = None,
+) -> None:
+    """Screen every attribute's labels, and train a network to see which biases it prefers to the target.
+
+    Args:
+        out: Where to write cues.png, attributes.txt and analysis.json.
+        probe: Only print the label screen, which needs no images.
+        model: The probe's network, as for `multiceleba train`.
+        weights: A safetensors file to start from, in place of the Hub's weights.
+        resolution: The images' side in pixels.
+        steps: Training steps, of 128 images each.
+        seed: The probe's seed.
+        device: By default a GPU if there is one.
+    """
+    from multiceleba.benchmark import store
+    from multiceleba.files import to_json, write_atomically
+    from multiceleba.reports.plots import curves_png
+    from multiceleba.reports.shortcuts import format_analysis
+    from multiceleba.shortcuts.analysis import Analysis
+    from multiceleba.shortcuts.cues import TARGET_CUE
+    from multiceleba.shortcuts.screen import screen
+
+    built = store.load(benchmark, root)
+    screened = screen(built.split("train", biases))
+    out = out or Path("analysis", built.record.name)
+    preference = None
+    if probe:
+        from reference_training.probe import run_probe
+
+        network = {"model": model, "weights": weights, "resolution": resolution}
+        preference = run_probe(
+            built, device, biases=biases, steps=steps, eval_every=max(1, steps // 5), seed=seed, **network
+        )
+    analysis = Analysis(built.record, screened, preference)
+    text, data = format_analysis(analysis), to_json(analysis.to_dict())
+    if preference:
+        curves = preference.curves
+        write_atomically(out / "attributes.txt", f"{text}\n".encode())
+        write_atomically(out / "analysis.json", data)
+        lines = {cue: [scores[cue] for scores in curves.values()] for cue in analysis.cues}
+        title = f"Preference probe on {analysis.title}"
+        write_atomically(
+            out / "cues.png",
+            curves_png(list(curves), lines, title, "cue score on validation (%)", TARGET_CUE),
+        )
+        log.info("Wrote the analysis to %s", out)
+    print(data.decode().rstrip() if json else text)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.run("analyze", analyze, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""`multiceleba export`"""
+
+import logging
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import arg
+
+from multiceleba import cli
+from multiceleba.names import OFFICIAL
+
+log = logging.getLogger("multiceleba.export")
+
+
+def export(
+    format: Literal["subpopbench", "imagefolder", "croissant", "sheet"],
+    /,
+    out: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="(default: BENCHMARK-FORMAT)")] = None,
+    biases: cli.Biases = None,
+    benchmark: cli.BenchmarkName = OFFICIAL,
+    root: cli.Root = None,
+) -> None:
+    """Write a benchmark for other tools, or a contact sheet of each cell's images.
+
+    Args:
+        format: SubpopBench's CSV, a folder for Hugging Face datasets, Croissant metadata, or pictures.
+        out: A new folder to write to.
+    """
+    from multiceleba.benchmark import store
+    from multiceleba.benchmark.table import SPLITS
+    from multiceleba.files import new_folder
+
+    built = store.load(benchmark, root)
+    record = built.record
+    out = out or Path(f"{record.name}{'-partial' * record.partial}-{format}")
+    with new_folder(out) as draft:
+        import_module(f"multiceleba.exports.{format}").write(
+            [built.split(name, biases) for name in SPLITS], draft
+        )
+    print(f"Wrote {record.title} to {out}")
+    if record.recipe.get("official_labels"):
+        log.info("This holds CelebA's data, which its terms do not let you publish or pass on.")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.run("export", export, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""The CSV of SubpopBench, BalancingGroups and XRM."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark.table import Split
+from multiceleba.tabular import inert_path
+
+
+def write(splits: list[Split], folder: Path) -> None:
+    """`a` packs the bias values, the first varying slowest. Names are relative to the unpacked images."""
+    sizes = [len(bias.values) for bias in splits[0].grouping.biases]
+    parts = [
+        pd.DataFrame(
+            {
+                "filename": list(map(inert_path, split.ids)),
+                "split": split.rows["split"],
+                "y": split.targets,
+                "a": np.ravel_multi_index(tuple(split.bias_values.T), sizes),
+            }
+        )
+        for split in splits
+    ]
+    pd.concat(parts, ignore_index=True).to_csv(folder / "metadata.csv", index_label="id", lineterminator="\n")

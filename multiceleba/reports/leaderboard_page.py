@@ -1,0 +1,33 @@
+"""The leaderboard as one self-contained, sortable page."""
+
+import math
+
+import jinja2
+
+from multiceleba.reports.leaderboard import sections, title
+from multiceleba.reports.text import printable
+from multiceleba.scoring.ranking import Leaderboard
+
+
+def format_html(board: Leaderboard) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("multiceleba", "reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    template = environment.get_template("leaderboard.html")
+    return template.render(
+        title=title(board), record=board.record, sections=sections(board), ticks=_ticks(board)
+    )
+
+
+def _ticks(board: Leaderboard) -> range:
+    """One axis for all tracks' plots, so that they can be compared by eye."""
+    settings = [standing.report.settings[0] for track in board.tracks.values() for standing in track]
+    estimates = [e for setting in settings for e in (setting.metrics["unbiased"], setting.conflicting)]
+    low = math.floor(min((estimate.low for estimate in estimates), default=0) / 10)
+    high = math.ceil(max((estimate.high for estimate in estimates), default=100) / 10)
+    return range(10 * min(low, high - 1), 10 * high + 1, 10)

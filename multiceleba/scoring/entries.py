@@ -1,0 +1,127 @@
+"""Leaderboard entries: a description and predictions. They hold no scores, so none is taken on trust."""
+
+import gzip
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from multiceleba.benchmark.table import Benchmark, Split
+from multiceleba.errors import UserError, counted
+from multiceleba.files import from_versioned_json, new_folder, to_json
+from multiceleba.names import fold
+from multiceleba.scoring.matching import match_predictions
+from multiceleba.scoring.prediction_files import predictions_csv
+
+FORMAT_VERSION = 1
+MIN_SEEDS, MAX_SEEDS = 3, 30
+_MAX_DESCRIPTION_BYTES = 1 << 16
+_DESCRIPTION_FILE = "entry.json"
+
+_Text = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
+
+
+@dataclass(frozen=True)
+class Description:
+    """`entry.json`: what the method is, and what it used."""
+
+    method: _Text
+    bias_labels: tuple[_Text, ...]
+    """The biases whose training labels it used."""
+    backbone: _Text
+    pretraining: _Text
+    resolution: Annotated[int, msgspec.Meta(ge=1)]
+    selection: _Text
+    """How its settings and its checkpoint were chosen."""
+    code: _Text
+    fingerprint: str
+    seeds: tuple[int, ...]
+    trains_on_validation: bool = False
+    notes: Annotated[str, msgspec.Meta(max_length=2000)] = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def has_papers_backbone(self) -> bool:
+        is_imagenet = fold(self.pretraining) in ("imagenet", "imagenet1k", "imagenet1kv1")
+        return fold(self.backbone) == "resnet18" and is_imagenet
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str
+    description: Description
+    runs: list[np.ndarray]
+
+
+def ranking_split(benchmark: Benchmark) -> Split:
+    """The same for everybody, whichever biases their copy was built with."""
+    return benchmark.split("test", next(iter(benchmark.record.settings), None))
+
+
+def write_entry(folder: Path, description: Description, files: Sequence[Path], benchmark: Benchmark) -> Entry:
+    """Check a submission, then store it with each seed's predictions in one standard form."""
+    described = from_versioned_json(to_json(description), Description, FORMAT_VERSION, "The description")
+    entry = _checked(folder.name, described, files, benchmark)
+    with new_folder(folder) as draft:
+        (draft / _DESCRIPTION_FILE).write_bytes(to_json(description))
+        for seed, classes in zip(description.seeds, entry.runs, strict=True):
+            data = predictions_csv(ranking_split(benchmark).ids, classes)
+            _predictions_path(draft, seed).write_bytes(gzip.compress(data, mtime=0))
+    return entry
+
+
+def read_entry(folder: Path, benchmark: Benchmark) -> Entry:
+    path = folder / _DESCRIPTION_FILE
+    if not path.is_file() or path.stat().st_size > _MAX_DESCRIPTION_BYTES:
+        raise UserError(f"It needs an {_DESCRIPTION_FILE} of at most {_MAX_DESCRIPTION_BYTES >> 10} kB.")
+    text = path.read_text("utf-8-sig", errors="replace")
+    description = from_versioned_json(text, Description, FORMAT_VERSION, _DESCRIPTION_FILE)
+    files = [_predictions_path(folder, seed) for seed in description.seeds]
+    return _checked(folder.name, description, files, benchmark)
+
+
+def _predictions_path(folder: Path, seed: int) -> Path:
+    return folder / f"seed-{seed}.csv.gz"
+
+
+def _checked(name: str, description: Description, files: Sequence[Path], benchmark: Benchmark) -> Entry:
+    seeds, record = description.seeds, benchmark.record
+    if description.fingerprint != record.fingerprint:
+        raise UserError(
+            f"Its fingerprint is {description.fingerprint[:12]}, and that of {record.title} is "
+            f"{record.fingerprint[:12]}: it was made on other images or labels."
+        )
+    if len(seeds) != len(files):
+        raise UserError(f"It has {counted(len(seeds), 'seed')} for {counted(len(files), 'file')}.")
+    if not MIN_SEEDS <= len(seeds) <= MAX_SEEDS:
+        raise UserError(f"An entry needs {MIN_SEEDS} to {MAX_SEEDS} seeds, not {len(seeds)}.")
+    if len(set(seeds)) < len(seeds):
+        raise UserError(f"Its seeds repeat: {', '.join(map(str, seeds))}.")
+    split = ranking_split(benchmark)
+    runs = dict(zip(seeds, (match_predictions(file, split) for file in files), strict=True))
+    for first, second in combinations(seeds, 2):
+        if np.array_equal(runs[first], runs[second]):
+            raise UserError(
+                f"Seeds {first} and {second} have the same predictions, so one repeats the other."
+            )
+    for seed, classes in runs.items():
+        if label := _copied_label(classes, split):
+            raise UserError(
+                f"The predictions of seed {seed} are the label column {label}, not a model's output."
+            )
+    return Entry(name, description, list(runs.values()))
+
+
+def _copied_label(classes: np.ndarray, split: Split) -> str | None:
+    record = split.benchmark.record
+    columns = {record.target.title: "target"} | {a.title: a.column for a in record.attributes}
+    for title, column in columns.items():
+        labels = split.rows[column].to_numpy()
+        if np.array_equal(classes, labels) or np.array_equal(classes, 1 - labels):
+            return title
+    return None

@@ -1,0 +1,65 @@
+"""Ranking a folder of entries, track by track, from their predictions."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from multiceleba.benchmark.record import Record
+from multiceleba.benchmark.table import Benchmark
+from multiceleba.errors import UserError
+from multiceleba.scoring.entries import Entry, ranking_split, read_entry
+from multiceleba.scoring.scores import Report, Resampled
+
+
+@dataclass(frozen=True)
+class Standing:
+    entry: Entry
+    report: Report
+    ties_with_leader: bool
+    """Whether the paired 95% interval of the leader's lead in `unbiased` includes zero."""
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    record: Record
+    tracks: dict[str, list[Standing]]
+    """The tracks that have entries, each with its leader first."""
+    refused: dict[str, str]
+    """The reason for each entry that is not ranked."""
+
+
+def default_folder(record: Record) -> Path:
+    return Path("benchmarks", "leaderboard", record.name + "-partial" * record.partial)
+
+
+def rank(folder: Path, benchmark: Benchmark) -> Leaderboard:
+    entries, refused = [], {}
+    for path in sorted(path for path in folder.glob("[!.]*") if path.is_dir()):
+        try:
+            entries.append(read_entry(path, benchmark))
+        except UserError as error:
+            refused[path.name] = str(error)
+    tracks = {}
+    for papers_backbone, bias_labels in product((True, False), repeat=2):
+        members = [
+            entry
+            for entry in entries
+            if (entry.description.has_papers_backbone, bool(entry.description.bias_labels))
+            == (papers_backbone, bias_labels)
+        ]
+        if members:
+            backbone = (
+                "The paper's backbone (ResNet-18, ImageNet)" if papers_backbone else "Any other backbone"
+            )
+            tracks[f"{backbone}, {'with' if bias_labels else 'without'} bias labels"] = _standings(
+                members, benchmark
+            )
+    return Leaderboard(benchmark.record, tracks, refused)
+
+
+def _standings(entries: list[Entry], benchmark: Benchmark) -> list[Standing]:
+    resampled = Resampled(ranking_split(benchmark), [entry.runs for entry in entries])
+    reports = [resampled.report(index) for index in range(len(entries))]
+    leader, *others = sorted(range(len(entries)), key=lambda index: -reports[index]["unbiased"])
+    ties = {index: not resampled.lead(leader, index)["unbiased"].excludes_zero for index in others}
+    return [Standing(entries[index], reports[index], ties.get(index, False)) for index in (leader, *others)]

@@ -1,0 +1,1 @@
+"""Which attributes are shortcuts: the label screen and the cue scores."""

@@ -1,0 +1,90 @@
+"""The label screen (the paper's A.2.2): which attributes qualify as biases of a training set."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark.groups import Grouping, value_counts
+from multiceleba.benchmark.record import Attribute
+from multiceleba.benchmark.table import SPLITS, Split
+
+
+@dataclass(frozen=True)
+class Screened:
+    """One attribute's result. Shares are in percent, of the training set."""
+
+    name: str
+    original_name: str
+    chosen: bool
+    """Whether it is one of the biases in use. It is then judged against those named before it."""
+    majorities_differ: bool
+    guiding_share: list[float]
+    """For each class."""
+    closest_bias: str | None
+    agreement: float | None
+    """How often it equals, or is the opposite of, the closest bias."""
+    smallest_cell: dict[str, int]
+    """In each split, once it is added to the biases."""
+
+    @property
+    def rejection(self) -> str | None:
+        if not self.majorities_differ:
+            return "same majority in every class"
+        if self.agreement == 100:
+            return f"repeats {self.closest_bias}"
+        return "leaves a test cell empty" if self.smallest_cell["test"] == 0 else None
+
+
+def screen(split: Split) -> list[Screened]:
+    """The biases in use, then the other attributes: those that qualify first, the most guiding first.
+
+    A partial benchmark is judged on the full one's labels.
+    """
+    benchmark, chosen = split.benchmark, split.grouping.biases
+    rows = {name: benchmark.full_rows(name) for name in SPLITS}
+    target = benchmark.record.target
+    biases = [
+        _judge(bias, chosen[:position], target, rows, chosen=True) for position, bias in enumerate(chosen)
+    ]
+    others = [
+        _judge(a, chosen, target, rows, chosen=False) for a in benchmark.record.attributes if a not in chosen
+    ]
+    return biases + sorted(
+        others, key=lambda s: (bool(s.rejection), not s.majorities_differ, -sum(s.guiding_share))
+    )
+
+
+def _judge(
+    attribute: Attribute,
+    earlier: tuple[Attribute, ...],
+    target: Attribute,
+    rows: dict[str, pd.DataFrame],
+    chosen: bool,
+) -> Screened:
+    counts = value_counts(rows["train"], target, attribute)
+    guided = counts[np.arange(len(counts)), attribute.guiding]
+    is_majority = counts == counts.max(axis=1, keepdims=True)
+    agreements = {bias.name: _agreement(rows["train"], attribute, bias) for bias in earlier}
+    closest = max(agreements, key=agreements.__getitem__, default=None)
+    grouping = Grouping(target, (*earlier, attribute))
+    return Screened(
+        name=attribute.name,
+        original_name=attribute.original_name,
+        chosen=chosen,
+        majorities_differ=not is_majority.all(axis=0).any(),
+        guiding_share=(100 * guided / np.maximum(counts.sum(axis=1), 1)).tolist(),
+        closest_bias=closest,
+        agreement=None if closest is None else agreements[closest],
+        smallest_cell={name: int(grouping.cell_sizes(part).min()) for name, part in rows.items()},
+    )
+
+
+def _agreement(train: pd.DataFrame, first: Attribute, second: Attribute) -> float:
+    """The share of images on which the two agree, under the best renaming of values."""
+    ours, theirs = train[first.column].to_numpy(), train[second.column].to_numpy()
+    if len(first.values) == len(second.values) == 2:
+        equal = int((ours == theirs).sum())
+        return 100 * max(equal, len(train) - equal) / len(train)
+    pairs = pd.crosstab(ours, theirs).to_numpy()
+    return 100 * int(min(pairs.max(axis=0).sum(), pairs.max(axis=1).sum())) / len(train)
