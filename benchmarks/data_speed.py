@@ -60,9 +60,7 @@ def opening(source, root):
             CelebA._load_csv(place, name, header)
 
     theirs, ours = seconds(parse_lists, repeats=3), seconds(lambda: MultiCelebA(root).metadata)
-    print(
-        f"open the training split: {ours:.3f} s; torchvision's three lists {theirs:.1f} s; {theirs / ours:.0f}x"
-    )
+    print(f"open a split: {ours:.3f} s; torchvision's three lists {theirs:.1f} s; {theirs / ours:.0f}x")
 
 
 def scoring(root):
@@ -75,9 +73,7 @@ def scoring(root):
     (root / "p.csv").write_bytes(predictions_csv(test.split.ids, predicted))
     pandas = seconds(lambda: python("-c", "import pandas"), repeats=9)
     command = seconds(lambda: python("-m", "multiceleba.evaluate", root / "p.csv", "--root", root), repeats=9)
-    print(
-        f"evaluate, 10,000 resamples: {command:.2f} s; import pandas {pandas:.2f} s; {command / pandas:.2f}x as long"
-    )
+    print(f"evaluate command: {command:.2f} s; import pandas {pandas:.2f} s; {command / pandas:.2f}x as long")
 
     options = {"n_boot": FAIRLEARN_RESAMPLES, "ci_quantiles": [0.025, 0.975]}
     theirs = seconds(
@@ -109,8 +105,8 @@ def loading(root):
         ours = data.loader(batch_size, sampler=order)
         first, later = speed(ours), statistics.median(speed(ours) for _ in range(3))
         print(
-            f"load {len(data):,} images, batch {batch_size}: Pillow in {CORES} workers {plain:,.0f}/s; first epoch "
-            f"{first:,.0f}/s, {first / plain:.1f}x; later {later:,.0f}/s, {later / plain:.1f}x"
+            f"load {len(data):,} images, batch {batch_size}: Pillow in {CORES} workers {plain:,.0f}/s; "
+            f"first epoch {first:,.0f}/s, {first / plain:.1f}x; later {later:,.0f}/s, {later / plain:.1f}x"
         )
 
 

@@ -15,7 +15,7 @@ from multiceleba.errors import UserError
 
 _NAME = "demo"
 _SMALL_NETWORK = ("--model", "mlp", "--resolution", "32")
-_TRAINING = ("--preset", "quick", *_SMALL_NETWORK, "--lr", "0.001", "--shift", "0", "--eval-every", "100")
+_TRAINING = ("--preset", "quick", *_SMALL_NETWORK, "--optimizer", "adamw", "--lr", "0.001", "--shift", "0")
 
 
 def demo(out: Annotated[Path, arg(metavar="DIR")] = Path("multiceleba-demo"), root: cli.Root = None) -> None:

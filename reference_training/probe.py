@@ -20,7 +20,22 @@ _IMAGES_PER_VALIDATION_CELL = 400
 
 @dataclass
 class Probe(Method):
-    presets = {"quick": {"steps": 100, "eval_every": 20, "averaging": 0.0, "select": "last"}}  # noqa: RUF012
+    """Plain SGD without augmentation, as the paper trains."""
+
+    presets = {
+        "quick": {
+            "optimizer": "sgd",
+            "lr": 1e-3,
+            "weight_decay": 1e-4,
+            "schedule": "constant",
+            "averaging": 0.0,
+            "flip": False,
+            "shift": 0,
+            "steps": 100,
+            "eval_every": 20,
+            "select": "last",
+        }
+    }
 
 
 def run_probe(benchmark: Benchmark, device: str | None = None, **settings: Any) -> Preference:

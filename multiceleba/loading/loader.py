@@ -13,6 +13,8 @@ from multiceleba.loading.dataset import Meta
 from multiceleba.loading.pixels import Decoder, PixelCache
 from multiceleba.loading.preprocess import Preprocess
 
+_FETCHED_AT_ONCE = 512
+
 
 class Loader:
     """Yields `(images, targets, meta)`. Keep one for all epochs: it decodes each image only once."""
@@ -43,23 +45,24 @@ class Loader:
         return whole + (rest > 0 and not self._drop_last)
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor, Meta]]:
-        split, order = self._split, iter(self.sampler)
-        while len(rows := np.fromiter(islice(order, self.batch_size), dtype=np.int64)):
-            if self._drop_last and len(rows) < self.batch_size:
-                return
-            if rows.min() < 0 or rows.max() >= len(split):
-                raise UserError(f"The sampler gave a position outside the split's 0 to {len(split) - 1}.")
-            labels = (
-                split.targets[rows],
-                rows,
-                split.groups[rows],
-                split.cells[rows],
-                split.bias_values[rows],
-            )
-            pixels, targets, *meta = (
-                to_device(array, self._device) for array in (self._pixels[rows], *labels)
-            )
-            yield self._preprocess(pixels), targets, Meta(*meta)
+        order, size = iter(self.sampler), self.batch_size
+        # Small batches are fetched several at a time, so that the decoding threads have enough to do.
+        while len(
+            rows := np.fromiter(islice(order, size * max(1, _FETCHED_AT_ONCE // size)), dtype=np.int64)
+        ):
+            if rows.min() < 0 or rows.max() >= len(self._split):
+                raise UserError(
+                    f"The sampler gave a position outside the split's 0 to {len(self._split) - 1}."
+                )
+            pixels = self._pixels[rows]
+            for start in range(0, len(rows) - (size - 1) * self._drop_last, size):
+                yield self._batch(rows[start : start + size], pixels[start : start + size])
+
+    def _batch(self, rows: np.ndarray, pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor, Meta]:
+        split = self._split
+        labels = (split.targets[rows], rows, split.groups[rows], split.cells[rows], split.bias_values[rows])
+        targets, *meta = (to_device(array, self._device) for array in labels)
+        return self._preprocess(to_device(pixels, self._device)), targets, Meta(*meta)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:

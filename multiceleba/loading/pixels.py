@@ -4,6 +4,7 @@ import logging
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,8 +12,10 @@ import torch
 from PIL import Image
 
 from multiceleba.benchmark.table import Split
+from multiceleba.loading.recycler import Recycler
 
 log = logging.getLogger(__name__)
+_IMAGES_PER_TASK = 16
 
 
 class Decoder:
@@ -21,22 +24,32 @@ class Decoder:
     def __init__(self, split: Split, size: int) -> None:
         self._images = split.images
         self._crop = split.benchmark.record.preprocessing.crop
+        self._memory = Recycler(np.uint8)
         self.side = min(size, self._crop or size)
 
     def __len__(self) -> int:
         return len(self._images)
 
-    def decode(self, rows: np.ndarray) -> np.ndarray:
-        """Shaped (rows, side, side, 3). Pillow releases the interpreter lock, so threads share the work."""
-        pixels = np.empty((len(rows), self.side, self.side, 3), dtype=np.uint8)
+    def empty(self, count: int) -> np.ndarray:
+        return self._memory.borrow(count, self.side, self.side, 3)
 
-        def fill(positions: np.ndarray) -> None:
-            for position in positions:
-                pixels[position] = self._square(self._images[rows[position]])
+    def decode(
+        self, rows: np.ndarray, keep: Callable[[np.ndarray, np.ndarray], None] | None = None
+    ) -> np.ndarray:
+        """Shaped (rows, side, side, 3). The decoding threads call `keep` with each part's rows and pixels."""
+        pixels = self.empty(len(rows))
+        # Pillow releases the interpreter lock. Reading in its threads would hand the lock over too often.
+        files = [self._images.encoded(row) for row in rows]
 
-        threads = min(torch.get_num_threads(), 8)
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, np.array_split(np.arange(len(rows)), threads)))
+        def fill(start: int) -> None:
+            part = slice(start, start + _IMAGES_PER_TASK)
+            for position in range(len(rows))[part]:
+                pixels[position] = self._square(self._images.decode(rows[position], files[position]))
+            if keep:
+                keep(rows[part], pixels[part])
+
+        with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
+            list(pool.map(fill, range(0, len(rows), _IMAGES_PER_TASK)))
         return pixels
 
     def _square(self, image: Image.Image) -> np.ndarray:
@@ -65,30 +78,30 @@ class PixelCache:
         weakref.finalize(self, self._file.close)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        slots = self._slots[rows]
+        new_rows, copies = np.unique(rows[slots < 0], return_inverse=True)
+        if len(new_rows) == len(rows):  # As in a first epoch: there is nothing to gather.
+            return self._decoder.decode(rows, self._keep)
+        pixels = self._decoder.empty(len(rows))
         with self._lock:
-            slots = self._slots[rows]
-            new_rows, copies = np.unique(rows[slots < 0], return_inverse=True)
-            pixels = np.empty((len(rows), self._decoder.side, self._decoder.side, 3), dtype=np.uint8)
             for position in np.flatnonzero(slots >= 0):
                 self._file.seek(slots[position] * pixels[0].nbytes)
                 self._file.readinto(pixels[position].data)
-            if len(new_rows):
-                decoded = self._decoder.decode(new_rows)
-                for position, copy in zip(np.flatnonzero(slots < 0), copies, strict=True):
-                    pixels[position] = decoded[copy]
-                self._keep(new_rows, decoded)
-            return pixels
+        if len(new_rows):
+            pixels[slots < 0] = self._decoder.decode(new_rows, self._keep)[copies]
+        return pixels
 
     def _keep(self, rows: np.ndarray, pixels: np.ndarray) -> None:
-        if self._is_full:
-            return
-        try:
-            self._file.seek(self._used * pixels[0].nbytes)
-            self._is_full = self._file.write(pixels.data) != pixels.nbytes
-        except OSError:
-            self._is_full = True
-        if self._is_full:
-            log.warning("%s is full, so some images are decoded on every pass.", tempfile.gettempdir())
-        else:
-            self._slots[rows] = self._used + np.arange(len(rows))
-            self._used += len(rows)
+        with self._lock:
+            if self._is_full:
+                return
+            try:
+                self._file.seek(self._used * pixels[0].nbytes)
+                self._is_full = self._file.write(pixels.data) != pixels.nbytes
+            except OSError:
+                self._is_full = True
+            if self._is_full:
+                log.warning("%s is full, so some images are decoded on every pass.", tempfile.gettempdir())
+            else:
+                self._slots[rows] = self._used + np.arange(len(rows))
+                self._used += len(rows)

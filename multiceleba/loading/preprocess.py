@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from multiceleba.benchmark.record import Preprocessing
+from multiceleba.loading.recycler import Recycler
 
 _CPU_CHUNK = 16  # images whose passes fit the processor's cache
 _RESIZES_BYTES = torch.__version__ >= (2, 1)  # type: ignore[operator]
@@ -18,6 +19,7 @@ class Preprocess:
     ) -> None:
         mean, std = (torch.tensor(values).view(3, 1, 1) for values in (preprocessing.mean, preprocessing.std))
         self._size = size
+        self._memory = Recycler(np.float32)
         self._format = torch.channels_last if channels_last else torch.contiguous_format
         self._scale, self._shift = (
             # Spelt out for every pixel: broadcasting over three interleaved channels is not vectorised.
@@ -43,8 +45,7 @@ class Preprocess:
         return F.interpolate(pixels, self._size, mode="bilinear")
 
     def _empty(self, count: int) -> torch.Tensor:
-        # NumPy asks for huge pages. With torch's allocator, page faults cost more than the arithmetic.
-        flat = torch.from_numpy(np.empty(count * 3 * self._size**2, dtype=np.float32))
+        size = self._size
         if self._format == torch.channels_last:
-            return flat.view(count, self._size, self._size, 3).permute(0, 3, 1, 2)
-        return flat.view(count, 3, self._size, self._size)
+            return torch.from_numpy(self._memory.borrow(count, size, size, 3)).permute(0, 3, 1, 2)
+        return torch.from_numpy(self._memory.borrow(count, 3, size, size))

@@ -68,7 +68,9 @@ class ImageReader:
         )
 
     def __getitem__(self, row: int) -> Image.Image:
-        data = self.encoded(row)
+        return self.decode(row, self.encoded(row))
+
+    def decode(self, row: int, data: bytes) -> Image.Image:
         assert self._source is not None
         try:
             image = Image.open(io.BytesIO(data))

@@ -37,8 +37,11 @@ class MOO(Method):
     """Whose gradnorm and moco."""
 
     uses_bias_labels = True
-    # The weights run away when gradients are noisy, so their rate falls with the batch size.
-    presets = {"quick": {"weight_lr": 0.002}}
+    # Strong decay keeps the smallest cells from being learnt by heart. The group weights run away when
+    # gradients are noisy, so their rate falls with the batch size.
+    presets = {
+        "quick": {"optimizer": "sgd", "lr": 6e-4, "weight_decay": 1.0, "averaging": 0.0, "weight_lr": 0.0012}
+    }
 
     def setup(self) -> None:
         self.groups = self.data.groups(self.grouping)

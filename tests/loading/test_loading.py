@@ -94,7 +94,7 @@ def test_ordinary_sampling_of_the_sample_has_the_full_proportions(sample_root, e
 def test_images_are_decoded_once_unless_the_disk_is_full(toy, monkeypatch, disk_is_full):
     decoder, rows, decoded = Decoder(toy.split("val"), 16), np.array([4, 2, 4, 7]), []
     wanted, decode = decoder.decode(rows), decoder.decode
-    monkeypatch.setattr(decoder, "decode", lambda rows: decoded.extend(rows) or decode(rows))
+    monkeypatch.setattr(decoder, "decode", lambda rows, keep: decoded.extend(rows) or decode(rows, keep))
     cache = PixelCache(decoder)
 
     def no_space(data):
@@ -104,4 +104,16 @@ def test_images_are_decoded_once_unless_the_disk_is_full(toy, monkeypatch, disk_
         monkeypatch.setattr(cache._file, "write", no_space)
     assert np.array_equal(cache[rows[:2]], wanted[:2])
     assert np.array_equal(cache[rows], wanted)
-    assert decoded == ([2, 4, 2, 4, 7] if disk_is_full else [2, 4, 7])
+    assert decoded == ([4, 2, 2, 4, 7] if disk_is_full else [4, 2, 7])
+
+
+def test_a_batch_that_is_kept_is_never_overwritten(val):
+    loader = val.loader(20, size=8)
+    kept = [
+        (images[3], images.numpy()[4], images.clone()) for images, _, meta in loader if meta.row[0] % 100 == 0
+    ]
+    for _ in loader:
+        pass
+    for tensor, array, original in kept:
+        assert torch.equal(tensor, original[3])
+        assert np.array_equal(array, original[4])

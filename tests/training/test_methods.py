@@ -15,7 +15,15 @@ from multiceleba.datasets.recipe import Recipe
 from reference_training import Method, checkpoint, load_model, loop, methods, train
 from reference_training.examples import GroupBy
 
-SMALL = {"benchmark": "toy", "model": "mlp", "resolution": 24, "lr": 1e-3, "shift": 0, "precision": "float32"}
+SMALL = {
+    "benchmark": "toy",
+    "model": "mlp",
+    "resolution": 24,
+    "optimizer": "adamw",
+    "lr": 1e-3,
+    "shift": 0,
+    "precision": "float32",
+}
 ABLATIONS = [{"rule": rule} for rule in get_args(methods.WeightRule)] + [
     {"grouping": by} for by in get_args(GroupBy)
 ]
