@@ -1,6 +1,7 @@
 """The baselines: loading and MOO training written plainly, the way the paper's authors train."""
 
 import os
+import sys
 from itertools import count
 
 import numpy as np
@@ -39,7 +40,15 @@ class ImageFiles(Dataset):
 
 
 def plain_loader(dataset, batch_size, **options):
-    return DataLoader(dataset, batch_size, num_workers=CORES, persistent_workers=True, **options)
+    start = "fork" if sys.platform == "linux" else None  # The default, except inside a spawned process.
+    return DataLoader(
+        dataset,
+        batch_size,
+        num_workers=CORES,
+        persistent_workers=True,
+        multiprocessing_context=start,
+        **options,
+    )
 
 
 def plain_moo_steps(split, folder, batch_size, device):

@@ -21,6 +21,7 @@ def analyze(
     json: cli.Json = False,
     probe: bool = True,
     model: str = "resnet18",
+    pretrained: bool = True,
     weights: Annotated[str | None, arg(metavar="FILE")] = None,
     resolution: int = 112,
     steps: int = 100,
@@ -33,8 +34,9 @@ def analyze(
 
     Args:
         out: Where to write cues.png, attributes.txt and analysis.json.
-        probe: Only print the label screen, which needs no images.
+        probe: Only screen the labels, which needs no images.
         model: The probe's network, as for `multiceleba train`.
+        pretrained: Start from random weights, not the Hub's.
         weights: A safetensors file to start from, in place of the Hub's weights.
         resolution: The images' side in pixels.
         steps: Training steps, of 128 images each.
@@ -51,28 +53,28 @@ def analyze(
 
     built = store.load(benchmark, root)
     screened = screen(built.split("train", biases))
-    out = out or Path("analysis", built.record.name)
+    out = out or Path("analysis", built.record.name + "-screen" * (not probe))
     preference = None
     if probe:
         from reference_training.probe import run_probe
 
-        network = {"model": model, "weights": weights, "resolution": resolution}
+        network = {"model": model, "pretrained": pretrained, "weights": weights, "resolution": resolution}
         preference = run_probe(
             built, device, biases=biases, steps=steps, eval_every=max(1, steps // 5), seed=seed, **network
         )
     analysis = Analysis(built.record, screened, preference)
     text, data = format_analysis(analysis), to_json(analysis.to_dict())
+    write_atomically(out / "attributes.txt", f"{text}\n".encode())
+    write_atomically(out / "analysis.json", data)
     if preference:
         curves = preference.curves
-        write_atomically(out / "attributes.txt", f"{text}\n".encode())
-        write_atomically(out / "analysis.json", data)
         lines = {cue: [scores[cue] for scores in curves.values()] for cue in analysis.cues}
         title = f"Preference probe on {analysis.title}"
         write_atomically(
             out / "cues.png",
             curves_png(list(curves), lines, title, "cue score on validation (%)", TARGET_CUE),
         )
-        log.info("Wrote the analysis to %s", out)
+    log.info("Wrote the analysis to %s", out)
     print(data.decode().rstrip() if json else text)
 
 

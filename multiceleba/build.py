@@ -60,10 +60,11 @@ def build(
         raise UserError("--analyze trains on the images, so it cannot go with --labels-only.")
     source = source and source.expanduser()
     recipe = Recipe(biases, target, _shares(guiding), seed, name, source, mirror, labels_only, partial, ids)
-    benchmark = own_table.build(table, recipe) if table else celeba.build(recipe, resolve_root(root))
+    home = resolve_root(root)
+    benchmark = own_table.build(table, recipe, home) if table else celeba.build(recipe, home)
     built = benchmark.record.name
     replaced = store.path_of(built, root).exists()
-    path = store.save(benchmark, root)
+    path = store.save(store.with_known_images(benchmark, root), root)
     log.info("%s %s", "Replaced" if replaced else "Saved", path)
     print(format_cells(benchmark), format_screen(screen(benchmark.split("train"))), sep="\n\n")
     if analyze:

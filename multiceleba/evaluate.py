@@ -1,5 +1,6 @@
 """`multiceleba evaluate`"""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,8 @@ from tyro.conf import arg
 from multiceleba import cli
 from multiceleba.errors import UserError
 from multiceleba.names import OFFICIAL
+
+log = logging.getLogger("multiceleba.evaluate")
 
 
 def evaluate(
@@ -39,12 +42,11 @@ def evaluate(
     if not files:
         raise UserError("Name a prediction file to score.")
     methods = [files, against] if against else [files]
-    if any(len({path.resolve() for path in paths}) < len(paths) for paths in methods):
-        raise UserError("A file is named twice. Each file counts as one seed.")
     scored = store.load(benchmark, root).split(split, biases)
-    resampled = Resampled(
-        scored, [[match_predictions(p, scored) for p in paths] for paths in methods], resamples
-    )
+    runs = [[match_predictions(path, scored) for path in paths] for paths in methods]
+    if any(len({classes.tobytes() for classes in seeds}) < len(seeds) for seeds in runs):
+        log.warning("Two files have the same predictions. If they are one run, the spread is too small.")
+    resampled = Resampled(scored, runs, resamples)
     report = resampled.report()
     if json:
         comparison = (

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 import platformdirs
 
-from multiceleba.errors import UserError
+from multiceleba.errors import UserError, unknown_name
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
@@ -22,8 +22,16 @@ def resolve_root(root: PathLike | None) -> Path:
     return Path(chosen).expanduser().absolute()
 
 
+def existing(path: Path) -> Path:
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    return path
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old file or the whole new one, even if the writer is killed or the disk fills."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file.")
     draft = _draft(path)
     try:
         with draft.open("wb") as file:
@@ -38,8 +46,8 @@ def write_atomically(path: Path, data: bytes) -> None:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which gets its name only once it is whole. Nothing is ever overwritten."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UserError(f"{path} exists already. Delete it, or choose another name.")
+    if path.exists() and (not path.is_dir() or any(path.iterdir()) or path.samefile(".")):
+        raise UserError(f"{path} exists already. Name a new folder.")
     draft = _draft(path.absolute())
     draft.mkdir()
     try:
@@ -70,6 +78,8 @@ def from_versioned_json(data: bytes | str, schema: type[T], newest: int, origin:
                 f"{origin} has format version {version}, and this multiceleba reads up to {newest}. "
                 "Upgrade multiceleba."
             )
+        if unknown := sorted(fields.keys() - schema.__annotations__.keys()):
+            raise unknown_name(f"field of {origin}", unknown[0], schema.__annotations__)
         return msgspec.convert(fields, schema)
     except msgspec.DecodeError as error:
         raise UserError(f"{origin} is not valid: {error}") from error

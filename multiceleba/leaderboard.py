@@ -71,7 +71,11 @@ def add(
         from reference_training.submission import describe_runs
 
         known, paths = describe_runs(paths, built.record)
-    labels = None if bias_labels is None else tuple(b for b in listed(bias_labels) if b.lower() != "none")
+    labels = (
+        None
+        if bias_labels is None
+        else tuple(b for b in listed(bias_labels) if b.lower() not in ("none", "no"))
+    )
     given = {
         "method": method,
         "bias_labels": labels,

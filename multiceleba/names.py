@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from multiceleba.errors import UserError
 
 OFFICIAL = "multiceleba"
+ID_COLUMNS = (
+    "imagepath", "imgpath", "filepath", "path", "filename", "imgfilename", "imagename", "imgname", "imageid",
+    "imgid", "imageids", "image", "img", "file", "name", "id", "ids",
+)  # fmt: skip
+"""What a column of images may be called, folded, the most telling first."""
 
 
 def fold(name: object) -> str:

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reference_training.examples import Batch
-    from reference_training.method import Method, Stage
+    from reference_training.method import Method, Stage, descend
     from reference_training.models import load_model
     from reference_training.training import train
     from reference_training.weighting.moo import MOOWeighting
 
-__all__ = ["Batch", "MOOWeighting", "Method", "Stage", "load_model", "train"]
+__all__ = ["Batch", "MOOWeighting", "Method", "Stage", "descend", "load_model", "train"]
 _MODULES = {
     "Batch": "examples",
     "MOOWeighting": "weighting.moo",
     "Method": "method",
     "Stage": "method",
+    "descend": "method",
     "load_model": "models",
     "train": "training",
 }

@@ -1,11 +1,12 @@
 """Saving and restoring all that a stage needs to go on, as safetensors."""
 
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from multiceleba.errors import UserError
@@ -29,65 +30,95 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
     best_score: float | None = None
     best_step: int = 0
-    format_version: int = FORMAT_VERSION
 
     @property
     def total_steps(self) -> int:
         return self.earlier_steps + self.step
 
 
-def save(path: Path, state: Mapping[str, Any], progress: Progress) -> None:
-    """Of `state`, tensors, modules and optimisers are saved, and anything else is passed over."""
-    tensors = {
-        f"{name}/{key}": tensor for name, part in state.items() for key, tensor in _tensors(part).items()
-    }
-    write_tensors(path, tensors, progress)
+@dataclass(frozen=True)
+class _Record:
+    progress: Progress
+    tree: Any
+    """The state's structure and plain values, as [kind, content] pairs. Tensors are named by number."""
+    format_version: int = FORMAT_VERSION
 
 
-def restore(path: Path, state: Mapping[str, Any]) -> Progress:
+def save(path: Path, state: dict[str, Any], progress: Progress) -> None:
+    """Save tensors, arrays, numbers, anything with a `state_dict`, and lists and dicts of them."""
+    tensors: dict[str, torch.Tensor] = {}
+    tree = _pack(state, tensors)
+    write_tensors(path, tensors, _Record(progress, tree))
+
+
+def restore(path: Path, state: dict[str, Any], device: torch.device) -> Progress:
+    """Put what was saved back into `state`, in place."""
     try:
-        tensors, record = read_tensors(path)
+        tensors, text = read_tensors(path)
     except UserError:
         raise UserError(f"{path} is damaged. Delete it, and the run repeats that stage.") from None
-    progress = from_versioned_json(record, Progress, FORMAT_VERSION, path)
-    parts: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-    for key, tensor in tensors.items():
-        name, _, rest = key.partition("/")
-        parts[name][rest] = tensor
-    for name, saved in parts.items():
-        _load(state[name], saved)
-    return progress
+    record = from_versioned_json(text, _Record, FORMAT_VERSION, path)
+    _unpack(record.tree, state, tensors, device)
+    return record.progress
 
 
-def _tensors(part: Any) -> dict[str, torch.Tensor]:
-    if isinstance(part, torch.Tensor):
-        return {"": part}
-    if isinstance(part, torch.nn.Module):
-        return part.state_dict()
-    if isinstance(part, torch.optim.Optimizer):
-        slots = part.state_dict()["state"]
-        return {
-            f"{index}.{key}": torch.as_tensor(v)
-            for index in slots
-            for key, v in slots[index].items()
-            if v is not None
-        }
-    return {}
+def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> tuple[str, Any]:
+    if hasattr(value, "load_state_dict"):
+        return "stateful", _pack(value.state_dict(), tensors)
+    if isinstance(value, torch.Tensor | np.ndarray):
+        name = str(len(tensors))
+        tensors[name] = value if isinstance(value, torch.Tensor) else torch.tensor(value.copy())
+        return "tensor" if isinstance(value, torch.Tensor) else "array", name
+    if isinstance(value, dict):
+        return "dict", [
+            (key, _pack(item, tensors)) for key, item in value.items() if isinstance(key, str | int)
+        ]
+    if type(value) in (list, tuple):
+        return type(value).__name__, [_pack(item, tensors) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return "float", repr(value)  # JSON has no infinity.
+    return ("plain", value) if isinstance(value, str | int | None) else ("unsaved", None)
 
 
-def _load(part: Any, saved: dict[str, torch.Tensor]) -> None:
-    if isinstance(part, torch.Tensor):
-        part.detach().copy_(saved[""])
-    elif isinstance(part, torch.nn.Module):
-        part.load_state_dict(saved)
-    else:
-        parameters = [parameter for group in part.param_groups for parameter in group["params"]]
-        slots: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
-        for name, tensor in saved.items():
-            index, _, key = name.partition(".")
-            like = parameters[int(index)]
-            # Fused optimisers walk raw memory, so a slot must be laid out as its parameter is.
-            slots[int(index)][key] = (
-                torch.empty_like(like).copy_(tensor) if tensor.shape == like.shape else tensor
-            )
-        part.load_state_dict({"state": slots, "param_groups": part.state_dict()["param_groups"]})
+def _unpack(node: Any, current: Any, tensors: dict[str, torch.Tensor], device: torch.device) -> Any:
+    """The saved value. It reuses `current` where it can, since other objects may refer to that."""
+    kind, content = node
+    unpack = partial(_unpack, tensors=tensors, device=device)
+    match kind:
+        case "stateful":
+            if current is None:
+                raise UserError(
+                    "To resume, a method must create its modules and optimisers before each stage."
+                )
+            current.load_state_dict(unpack(content, None, device=torch.device("cpu")))
+            if isinstance(current, torch.optim.Optimizer):
+                _match_layouts(current)
+            return current
+        case "tensor":
+            saved = tensors[content]
+            if isinstance(current, torch.Tensor) and (current.shape, current.dtype) == (
+                saved.shape,
+                saved.dtype,
+            ):
+                current.detach().copy_(saved)
+                return current
+            return saved.to(device)
+        case "array":
+            return tensors[content].numpy()
+        case "dict":
+            items = current if isinstance(current, dict) else {}
+            items.update({key: unpack(item, items.get(key)) for key, item in content})
+            return items
+        case "list" | "tuple":
+            olds = chain(current if isinstance(current, list | tuple) else (), repeat(None))
+            return (list if kind == "list" else tuple)(map(unpack, content, olds))
+    return float(content) if kind == "float" else content if kind == "plain" else current
+
+
+def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
+    """Fused optimisers walk raw memory, so each slot must be laid out as its parameter is."""
+    for parameter, slots in optimizer.state.items():
+        for key, slot in slots.items():
+            if isinstance(slot, torch.Tensor) and slot.ndim and slot.shape == parameter.shape:
+                slots[key] = torch.empty_like(parameter).copy_(slot)

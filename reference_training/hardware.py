@@ -4,6 +4,7 @@ import ctypes
 import platform
 import warnings
 from dataclasses import dataclass
+from textwrap import shorten
 
 import torch
 
@@ -57,7 +58,7 @@ def _device(name: str | None) -> torch.device:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise UserError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
+        raise UserError(f"Cannot use the device {name!r}: {shorten(str(error), 200)}") from None
 
 
 def _is_faster_in_bfloat16(device: torch.device) -> bool:

@@ -5,9 +5,10 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -66,7 +67,11 @@ class Loop:
     def _run_stage(self, index: int, stage: Stage) -> None:
         model = self._method.model
         evaluated = copy.deepcopy(model) if self._config.averaging else model
-        extra = {"loop.best": self._best} | ({} if evaluated is model else {"loop.average": evaluated})
+        state = {
+            "method": vars(self._method),
+            "best": self._best,
+            "average": None if evaluated is model else evaluated,
+        }
         path = self._checkpoints and self._checkpoints / f"stage-{index + 1}.safetensors"
         self.progress.earlier_steps, self.progress.step, self.progress.stopped = (
             self.progress.total_steps,
@@ -74,7 +79,7 @@ class Loop:
             False,
         )
         if path and path.exists():
-            self.progress = checkpoint.restore(path, vars(self._method) | extra)
+            self.progress = checkpoint.restore(path, state, self._context.hardware.device)
             log.info("Resuming stage %d at step %d.", index + 1, self.progress.step)
         elif not stage.steps:
             self._validate(stage, evaluated)
@@ -90,21 +95,32 @@ class Loop:
                 if start < progress.step or progress.stopped:
                     continue
                 self._seed(index, start)
-                losses = []
-                for step, rows in enumerate(islice(batches, end - start), start):
-                    self._schedule(step, stage.steps)
-                    losses.append(self._method.step(self._context.train.batch(rows, step)))
-                    if evaluated is not model:
-                        _move_average(evaluated, model, self._config.averaging)
-                    bar.update()
-                self._account(torch.stack(losses))
+                self._train(range(start, end), stage.steps, batches, evaluated, bar)
                 if end in validations:
                     bar.set_postfix_str(self._validate(stage, evaluated), refresh=False)
                 is_last = end == stage.steps or progress.stopped
                 if path and (is_last or time.monotonic() - saved_at >= CHECKPOINT_SECONDS):
-                    checkpoint.save(path, vars(self._method) | extra, progress)
+                    checkpoint.save(path, state, progress)
                     saved_at = time.monotonic()
         model.load_state_dict(evaluated.state_dict())
+        for group in self._parameter_groups():  # The next stage has its own schedule.
+            group["lr"] = group.pop("unscheduled_lr", group["lr"])
+
+    def _train(
+        self, steps: range, total: int, batches: Iterator[np.ndarray], average: Classifier, bar: tqdm
+    ) -> None:
+        method, losses = self._method, []
+        for step in steps:
+            if (rows := next(batches, None)) is None:
+                raise UserError("The method's sampler ran out. It must yield batches without end.")
+            self._schedule(step, total)
+            losses.append(method.step(self._context.train.batch(rows, step)))
+            if (
+                average is not method.model
+            ):  # A plain mean at first, so that the initial weights do not linger.
+                _move_average(average, method.model, min(self._config.averaging, step / (step + 1)))
+            bar.update()
+        self._account(torch.stack(losses))
 
     def _validation_steps(self, steps: int) -> set[int]:
         """Regular steps, the last, and three early ones: balanced methods can peak within an epoch."""
@@ -116,9 +132,12 @@ class Loop:
         if self._config.schedule == "constant":
             return
         factor = min(1, (step + 1) / (0.05 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-        for part in vars(self._method).values():
-            for group in part.param_groups if isinstance(part, torch.optim.Optimizer) else ():
-                group["lr"] = factor * group.setdefault("initial_lr", group["lr"])
+        for group in self._parameter_groups():
+            group["lr"] = factor * group.setdefault("unscheduled_lr", group["lr"])
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        optimizers = [part for part in vars(self._method).values() if isinstance(part, torch.optim.Optimizer)]
+        return [group for optimizer in optimizers for group in optimizer.param_groups]
 
     def _account(self, losses: torch.Tensor) -> None:
         """The only place between validations where the host waits for the device."""
@@ -162,7 +181,7 @@ class Loop:
     def _diverged(self, symptom: str) -> UserError:
         return UserError(
             f"{symptom} at step {self.progress.total_steps}, so training has stopped. "
-            f"Try a learning rate below {self._config.lr:g}, or --precision float32."
+            f"Try a learning rate below {self._config.lr:g}, or --precision float32, with another --out."
         )
 
 

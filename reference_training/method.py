@@ -26,7 +26,7 @@ class Stage:
 class Method:
     """Subclass it and override what differs. Dataclass fields become settings and command-line flags.
 
-    Every tensor, module and optimiser kept as an attribute is checkpointed. `self.model` is the result.
+    Its attributes are checkpointed: see `checkpoint.save`. `self.model` is the result.
     """
 
     uses_bias_labels: ClassVar[bool] = False

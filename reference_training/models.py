@@ -12,7 +12,7 @@ from torch import nn
 
 from multiceleba.benchmark.record import Preprocessing
 from multiceleba.errors import UserError, counted
-from multiceleba.files import PathLike, from_versioned_json, write_atomically
+from multiceleba.files import PathLike, existing, from_versioned_json, write_atomically
 from reference_training.stem import FoldedStem
 
 FORMAT_VERSION = 1
@@ -109,10 +109,8 @@ def write_tensors(path: Path, tensors: dict[str, torch.Tensor], record: Any) -> 
 
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], str]:
-    if not path.is_file():
-        raise UserError(f"{path} does not exist.")
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
+        with safetensors.safe_open(existing(path), framework="pt") as file:
             record = (file.metadata() or {}).get("multiceleba", "{}")
         return safetensors.torch.load_file(path), record
     except safetensors.SafetensorError as error:

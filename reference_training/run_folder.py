@@ -1,6 +1,7 @@
 """What a run leaves on disk."""
 
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -59,6 +60,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = path / "checkpoints"
+        self.tensorboard = path / "tensorboard"
         self.scores = path / "scores.json"
         """Written last, so it marks the run as finished."""
         self._record = path / "config.json"
@@ -95,6 +97,7 @@ class RunFolder:
                 yield
             finally:  # A run that left nothing must not stand in the way of the corrected command.
                 if not any(path.exists() for path in (self._metrics, self.checkpoints, self.scores)):
+                    shutil.rmtree(self.tensorboard, ignore_errors=True)
                     self._record.unlink()
 
     def _check_same_run(self, record: RunRecord) -> None:

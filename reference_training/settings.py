@@ -1,6 +1,7 @@
 """From a method, a preset and overrides to checked settings."""
 
-from dataclasses import fields
+import inspect
+from dataclasses import MISSING, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -17,8 +18,7 @@ M = TypeVar("M", bound="Method")
 def resolve(method: type[M], preset: str, overrides: dict[str, Any]) -> tuple[Config, M]:
     """The preset, then the method's changes to it, then the user's."""
     shared, own = ({field.name for field in fields(schema)} for schema in (Config, method))
-    if clash := shared & own:
-        raise UserError(f"{method.__name__} has a setting named {clash.pop()}, as all methods do. Rename it.")
+    _check_fields(method, own, shared)
     values = layered(preset, method.presets.get(preset, {}), overrides)
     if unknown := sorted(values.keys() - shared - own):
         raise unknown_name(f"setting of {method.__name__}", unknown[0], sorted(shared | own))
@@ -30,6 +30,16 @@ def resolve(method: type[M], preset: str, overrides: dict[str, Any]) -> tuple[Co
     if (config.epochs is None) == (config.steps is None):
         raise UserError("Give the length of training as either epochs or steps.")
     return config, instance
+
+
+def _check_fields(method: type["Method"], own: set[str], shared: set[str]) -> None:
+    from reference_training.method import Method
+
+    if clash := own & (shared | {*dir(Method), "context", "data", "device", "out", "root", "preset"}):
+        raise UserError(f"{method.__name__} has a setting named {clash.pop()}, which is taken. Rename it.")
+    declared = {name for name, kind in inspect.get_annotations(method).items() if "ClassVar" not in str(kind)}
+    if declared - own or any(f.default is MISSING and f.default_factory is MISSING for f in fields(method)):
+        raise UserError(f"To have settings, {method.__name__} needs @dataclass and a default for each field.")
 
 
 def layered(preset: str, *changes: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,8 @@ import torch
 from multiceleba.benchmark import store
 from multiceleba.benchmark.table import Benchmark
 from multiceleba.errors import UserError
-from multiceleba.files import PathLike, to_json, write_atomically
+from multiceleba.files import PathLike, existing, to_json, write_atomically
+from multiceleba.names import listed
 from multiceleba.scoring.prediction_files import predictions_csv
 from multiceleba.scoring.scores import Report, score
 from reference_training import methods
@@ -69,8 +70,10 @@ def train(
         tensorboard: Also log to TensorBoard, in the run's folder.
         settings: Any field of `Config` or of the method, such as `seed=1` or `lr=1e-3`.
     """
+    if isinstance(method, Method):
+        raise UserError("Pass the method's class, not an instance, and its settings as keywords.")
     kind = method if isinstance(method, type) else methods.find(os.fspath(method))
-    config, instance = resolve(kind, preset, {name: _plain(value) for name, value in settings.items()})
+    config, instance = resolve(kind, preset, {name: _plain(name, value) for name, value in settings.items()})
     benchmark = store.load(config.benchmark, root)
     train_split = benchmark.split("train", config.biases)
     config = replace(config, biases=",".join(train_split.grouping.bias_names))
@@ -101,7 +104,7 @@ def _complete(
 ) -> None:
     config = context.config
     val, test = (benchmark.split(name, config.biases) for name in ("val", "test"))
-    with _tensorboard(folder.path if tensorboard else None) as write_row:
+    with _tensorboard(folder.tensorboard if tensorboard else None) as write_row:
 
         def observe(progress: Progress, _: np.ndarray) -> None:
             folder.write_history(progress.history)
@@ -125,10 +128,10 @@ def _complete(
     write_atomically(folder.scores, to_json(scores))
 
 
-def _plain(value: Any) -> Any:
-    """Paths, NumPy's numbers and lists of names, as the command line would give them."""
-    if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
-        return ",".join(value)
+def _plain(name: str, value: Any) -> Any:
+    """Paths, NumPy's numbers and a list of biases, as the command line would give them."""
+    if name == "biases" and value is not None:
+        return ",".join(listed(value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.item() if isinstance(value, np.generic) else value
@@ -150,10 +153,13 @@ def _record(method: Method, preset: str, context: Context, benchmark: Benchmark)
 
 def _input_hashes(method: type[Method], config: Config) -> dict[str, str]:
     """So that editing a method or a weights file does not bring back the old run's results."""
-    inputs = {"weights file": Path(config.weights).read_bytes()} if config.weights else {}
-    if not methods.is_built_in(method):
-        with suppress(OSError, TypeError):  # A class typed at a prompt has no source.
-            inputs["method's code"] = inspect.getsource(method).encode()
+    inputs = {"weights file": existing(Path(config.weights)).read_bytes()} if config.weights else {}
+    for kind in method.__mro__:
+        if issubclass(kind, Method) and kind is not Method and not methods.is_built_in(kind):
+            code = b""
+            with suppress(OSError, TypeError):  # A class typed at a prompt has no file.
+                code = Path(inspect.getfile(kind)).read_bytes()
+            inputs["method's code"] = inputs.get("method's code", b"") + code
     return {name: hashlib.sha256(data).hexdigest() for name, data in inputs.items()}
 
 
@@ -171,5 +177,5 @@ def _tensorboard(folder: Path | None) -> Iterator[Callable[[dict[str, float]], N
         for name in row.keys() - {"step"}:
             writer.add_scalar(name, row[name], row["step"])
 
-    with SummaryWriter(str(folder / "tensorboard")) as writer:
+    with SummaryWriter(str(folder)) as writer:
         yield write_row

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ from multiceleba.benchmark.table import Benchmark
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, from_versioned_json, resolve_root, write_atomically
 from multiceleba.names import OFFICIAL, file_safe
+from multiceleba.sources.images import ZIP_COLUMNS
 
 log = logging.getLogger(__name__)
 _RECORD_KEY = b"multiceleba"
@@ -36,6 +38,18 @@ def save(benchmark: Benchmark, root: PathLike | None) -> Path:
     path = path_of(benchmark.record.name, root)
     write_atomically(path, buffer.getvalue().to_pybytes())
     return path
+
+
+def with_known_images(benchmark: Benchmark, root: PathLike | None) -> Benchmark:
+    """A labels-only build keeps the images of the equal benchmark that it replaces."""
+    record = benchmark.record
+    for old in [] if record.images else records(root):
+        if (old.name, old.fingerprint) == (record.name, record.fingerprint) and old.images:
+            places = load(old.name, root).table.filter(ZIP_COLUMNS)
+            return Benchmark(
+                replace(record, images=old.images, recipe=old.recipe), benchmark.table.join(places)
+            )
+    return benchmark
 
 
 def load(name: str = OFFICIAL, root: PathLike | None = None) -> Benchmark:

@@ -52,8 +52,8 @@ class Benchmark:
         return Grouping(self.record.target, find_attributes(self.record.attributes, names))
 
     def split(self, name: str, biases: Biases = None) -> "Split":
-        if name.lower() not in SPLIT_CODES:
-            raise unknown_name("split", name, SPLITS)
+        if str(name).lower() not in SPLIT_CODES:
+            raise unknown_name("split", str(name), SPLITS)
         return Split(self, SPLITS[SPLIT_CODES[name.lower()]], self.grouping(biases))
 
     def full_rows(self, split: str) -> pd.DataFrame:

@@ -1,7 +1,9 @@
 """MultiCelebA (Kim et al., ICML 2024) and custom splits of CelebA."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,12 +30,13 @@ from multiceleba.sources.images import ImageReader, ImageSource
 
 log = logging.getLogger(__name__)
 
-TARGET = Attribute("High_Cheekbones", "High_Cheekbones", ("low cheekbones", "high cheekbones"))
+_flag = partial(Attribute, numbers=(-1, 1))
+TARGET = _flag("High_Cheekbones", "High_Cheekbones", ("low cheekbones", "high cheekbones"))
 NAMED_BIASES = (
-    Attribute("gender", "Male", ("female", "male"), guiding=(1, 0)),
-    Attribute("age", "Young", ("old", "young"), guiding=(0, 1)),
-    Attribute("mouth", "Mouth_Slightly_Open", ("mouth closed", "mouth open"), guiding=(0, 1)),
-    Attribute("smiling", "Smiling", ("not smiling", "smiling"), guiding=(0, 1)),
+    _flag("gender", "Male", ("female", "male"), guiding=(1, 0)),
+    _flag("age", "Young", ("old", "young"), guiding=(0, 1)),
+    _flag("mouth", "Mouth_Slightly_Open", ("mouth closed", "mouth open"), guiding=(0, 1)),
+    _flag("smiling", "Smiling", ("not smiling", "smiling"), guiding=(0, 1)),
 )
 PAPER_SETTINGS = tuple(tuple(bias.name for bias in NAMED_BIASES[:count]) for count in (2, 3, 4))
 PAPER_SHARE = 0.953
@@ -49,7 +52,11 @@ def build(recipe: Recipe, root: Path) -> Benchmark:
     if recipe.source and recipe.mirror:
         raise UserError("Give either --source, a copy on disk, or --mirror, an address to download from.")
 
-    copy = celeba_files.open_copy(recipe.source or _copy_used_before(recipe, root) or _download(recipe, root))
+    copy = (
+        celeba_files.open_copy(recipe.source)
+        if recipe.source
+        else _copy_used_before(recipe, root) or _download(recipe, root)
+    )
     labels = celeba_files.read_labels(copy)
     target, attributes = _describe([n for n in celeba_files.ATTRIBUTES if n in labels.table], recipe.target)
     columns = {target.original_name: "target"} | {a.original_name: a.column for a in attributes}
@@ -104,7 +111,7 @@ def _describe(
 ) -> tuple[Attribute, list[Attribute]]:
     """The target, and every other attribute."""
     known = {attribute.original_name: attribute for attribute in (TARGET, *NAMED_BIASES)}
-    attributes = [known.get(name, Attribute(name, name, (f"not {name}", name))) for name in names]
+    attributes = [known.get(name, _flag(name, name, (f"not {name}", name))) for name in names]
     (target,) = find_attributes(attributes, [target_name or TARGET.name])
     attributes.remove(target)
     if target == TARGET:
@@ -113,21 +120,24 @@ def _describe(
     return replace(target, guiding=()), [replace(attribute, guiding=()) for attribute in attributes]
 
 
-def _copy_used_before(recipe: Recipe, root: Path) -> Path | None:
+def _copy_used_before(recipe: Recipe, root: Path) -> Copy | None:
     """Spare the user a download, or repeating --source, if an earlier build's copy is enough."""
-    for record in [] if recipe.mirror else store.records(root):
-        source = Path(record.recipe.get("source", ""))
-        has_images = record.images is not None and (not record.partial or recipe.partial or recipe.ids)
-        if record.recipe.get("official_labels") and source.exists() and (recipe.labels_only or has_images):
-            log.info("Using the copy of CelebA in %s", source)
-            return source
+    official = [record for record in store.records(root) if record.recipe.get("official_labels")]
+    sources = dict.fromkeys(Path(record.recipe["source"]) for record in official)
+    images_needed = 1 if recipe.partial or recipe.ids else celeba_files.IMAGE_COUNT
+    for source in [] if recipe.mirror else sources:
+        with suppress(UserError):  # It may have been moved or damaged since.
+            copy = celeba_files.open_copy(source)
+            if recipe.labels_only or ((found := copy.images()) and len(found.index) >= images_needed):
+                log.info("Using the copy of CelebA in %s", source)
+                return copy
     return None
 
 
-def _download(recipe: Recipe, root: Path) -> Path:
+def _download(recipe: Recipe, root: Path) -> Copy:
     remotes = celeba_files.remote_files(recipe.mirror)
     wanted = [remote for remote in remotes if not (recipe.labels_only and remote.name.endswith(".zip"))]
-    return celeba_files.download(wanted, root / "downloads" / "celeba")
+    return celeba_files.open_copy(celeba_files.download(wanted, root / "downloads" / "celeba"))
 
 
 def _attach_images(

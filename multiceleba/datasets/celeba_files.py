@@ -12,7 +12,7 @@ import pandas as pd
 
 from multiceleba.benchmark.table import SPLIT_CODES
 from multiceleba.errors import UserError, counted
-from multiceleba.names import fold
+from multiceleba.names import ID_COLUMNS, fold
 from multiceleba.sources.copies import Copy, FoundFile
 from multiceleba.sources.download import RemoteFile, fetch, is_fetched
 from multiceleba.tabular import read_table
@@ -28,6 +28,7 @@ ATTRIBUTES = (
     "Wearing_Earrings", "Wearing_Hat", "Wearing_Lipstick", "Wearing_Necklace", "Wearing_Necktie", "Young",
 )  # fmt: skip
 IMAGE_FOLDER = "img_align_celeba"
+IMAGE_COUNT = 202_599
 IMAGE_SIZE = (178, 218)
 SYNTHETIC_MARK = "SYNTHETIC-CELEBA.txt"
 HOME_PAGE = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
@@ -36,6 +37,7 @@ CelebA (Liu et al., 2015) is for non-commercial research only. Its images and an
 them may not be exploited commercially, nor copied, published or distributed beyond one site of one
 organisation. By using it you accept its terms: {HOME_PAGE}"""
 
+_ATTRIBUTE_LIST, _SPLIT_LIST = "list_attr_celeba", "list_eval_partition"
 # Hashes of parsed content, which is the same in every layout and with any line ends.
 _LABELS_SHA256 = "522a454103f80ef3d292730d9cd68389429b25c4ef596b2a8f12e0d060975efb"
 _PEOPLE_SHA256 = "cf88f50937e9608906e45ecf6e32a6ed38b6b9ff2ff606e99df79c8e86b11bf2"
@@ -92,20 +94,18 @@ def download(remotes: list[RemoteFile], folder: Path) -> Path:
 
 
 def open_copy(path: Path) -> Copy:
-    """A copy of CelebA, given its folder, a folder above it, a zip of it, or its images."""
-    if path.exists():
-        is_part = path.stem.lower() == IMAGE_FOLDER or path.suffix.lower() in (".txt", ".csv")
-        if is_part and not Copy(path, IMAGE_FOLDER).files(
-            "list_eval_partition.csv", "list_eval_partition.txt"
-        ):
-            path = path.absolute().parent
-        while path.name.lower() in (IMAGE_FOLDER, "img", "anno", "eval") and not _has_lists(path):
-            path = path.parent
-    return Copy(path, IMAGE_FOLDER, skipped=("img_celeba", "img_align_celeba_png"))
-
-
-def _has_lists(folder: Path) -> bool:
-    return any(folder.glob("list_attr*")) and any(folder.glob("list_eval*"))
+    """A copy of CelebA, given its folder, a folder above it, a zip of it, or any part of it."""
+    path = path.absolute()
+    is_list = path.is_file() and path.suffix.lower() in (".txt", ".csv")
+    copy = Copy(
+        path.parent if is_list else path, IMAGE_FOLDER, skipped=("img_celeba", "img_align_celeba_png")
+    )
+    is_part = copy.path.stem.lower() in (IMAGE_FOLDER, "img", "anno", "eval")
+    if is_part and not all(
+        copy.files(f"{stem}.txt", f"{stem}.csv") for stem in (_ATTRIBUTE_LIST, _SPLIT_LIST)
+    ):
+        return open_copy(copy.path.parent)
+    return copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +117,8 @@ class Labels:
 
 
 def read_labels(copy: Copy) -> Labels:
-    attributes = _read_attributes(_find(copy, "list_attr_celeba"))
-    splits = _read_column(_find(copy, "list_eval_partition"), attributes.index, ("partition", "split"))
+    attributes = _read_attributes(_find(copy, _ATTRIBUTE_LIST))
+    splits = _read_column(_find(copy, _SPLIT_LIST), attributes.index, ("partition", "split"))
     table = attributes.assign(split=splits.astype(np.int8))
     official = _hash(table.index.to_numpy(), table.to_numpy()) == _LABELS_SHA256
     for file in copy.files("identity_celeba.txt", "identity_celeba.csv")[:1]:
@@ -134,8 +134,12 @@ def image_name(number: int) -> str:
 
 
 def read_image_names(path: Path) -> list[str]:
-    """The images named in a list of ids, or in the first column of a table."""
-    table = read_table(path.read_bytes(), str(path), _is_id_column)
+    """The images named in a list of ids, or in a table with a column of them."""
+    table = read_table(path.read_bytes(), str(path), ID_COLUMNS.__contains__)
+    if list(table.columns[:2]) == [0, 1] and (
+        len(table) == 1 or table[1].str.contains(".jpg", regex=False).any()
+    ):
+        raise UserError(f"{path} has several ids on a line. Put each on a line of its own.")
     return [image_name(number) for number in _by_number(table, str(path)).index.tolist()]
 
 
@@ -146,10 +150,6 @@ def _find(copy: Copy, stem: str) -> FoundFile:
             f"Found no {stem}.txt or {stem}.csv in {copy.path}. Pass CelebA's folder as --source."
         )
     return found[0]
-
-
-def _is_id_column(name: str) -> bool:
-    return name in ("imageid", "filename", "image", "file", "id")
 
 
 def _read_attributes(file: FoundFile) -> pd.DataFrame:
@@ -169,9 +169,7 @@ def _read_attributes(file: FoundFile) -> pd.DataFrame:
 
 def _read_column(file: FoundFile, numbers: pd.Index, names: tuple[str, ...]) -> np.ndarray:
     """The one value that a two-column list gives each image."""
-    raw = read_table(
-        file.read(), file.origin, lambda name: _is_id_column(name) or name in names, as_text=False
-    )
+    raw = read_table(file.read(), file.origin, lambda name: name in (*ID_COLUMNS, *names), as_text=False)
     table = _by_number(raw, file.origin)
     if table.shape[1] != 1:
         raise UserError(f"{file.origin} should have two columns: the image and its {names[0]}.")
@@ -191,8 +189,8 @@ def _read_column(file: FoundFile, numbers: pd.Index, names: tuple[str, ...]) -> 
 
 def _by_number(table: pd.DataFrame, origin: str) -> pd.DataFrame:
     """Index a list by image number and sort it, since copies circulate in other orders."""
-    named = [i for i, name in enumerate(table.columns) if _is_id_column(fold(name))]
-    position = named[0] if named else 0
+    folded = [fold(name) for name in table.columns]
+    position = next((folded.index(name) for name in ID_COLUMNS if name in folded), 0)
     ids = table.iloc[:, position].tolist()
     pattern = re.compile(r"(?:.*[/\\])?(\d{1,9})(?:\.0|\.jpg|\.png)?\s*", re.IGNORECASE)
     matches = [pattern.fullmatch(str(value)) for value in ids]
@@ -201,7 +199,8 @@ def _by_number(table: pd.DataFrame, origin: str) -> pd.DataFrame:
     numbers = pd.Index(np.array([int(match[1]) for match in matches if match], dtype=np.int64))
     if numbers.has_duplicates:
         raise UserError(f"{origin} lists {image_name(numbers[numbers.duplicated()][0])} more than once.")
-    return table.iloc[:, position + 1 :].set_axis(numbers).sort_index()
+    others = [i for i, name in enumerate(folded) if name and i != position]
+    return table.iloc[:, others].set_axis(numbers).sort_index()
 
 
 def _whole_numbers(table: pd.DataFrame, origin: str) -> np.ndarray:

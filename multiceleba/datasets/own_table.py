@@ -2,42 +2,35 @@
 
 import os
 import re
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Attribute, Record
 from multiceleba.benchmark.table import SPLIT_CODES, SPLITS, Benchmark
 from multiceleba.datasets.recipe import Recipe, choose_biases, mark_available, with_biases, with_shares
 from multiceleba.errors import UserError, counted, unknown_name
-from multiceleba.names import OFFICIAL, file_safe, fold, listed
+from multiceleba.names import ID_COLUMNS, OFFICIAL, file_safe, fold, listed
 from multiceleba.sources.images import ImageSource
 from multiceleba.tabular import read_table
 
 MAX_BYTES = 1 << 30
 MAX_VALUES = 1000
 _ROLES = {
-    "image path": (
-        "path",
-        "imagepath",
-        "imgpath",
-        "filepath",
-        "filename",
-        "imgfilename",
-        "file",
-        "image",
-        "imageid",
-    ),
+    "image path": ID_COLUMNS,
     "split": ("split", "partition"),
     "target": ("target", "label", "class", "y"),
     "person": ("person", "personid", "identity", "subject", "patient", "patientid"),
 }
+_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _RESERVED_NAMES = ("group", "cell", "image_id", "target", "file_name", "split")
 
 
-def build(path: Path, recipe: Recipe) -> Benchmark:
-    name = file_safe(recipe.name or re.sub(r"[^A-Za-z0-9._]+", "-", path.stem).strip("-._"))
+def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
+    name = file_safe(recipe.name) if recipe.name else _default_name(path, recipe, root)
     if name == OFFICIAL:
         raise UserError(f"Only the official split is named {OFFICIAL}. Choose another --name.")
     if recipe.biases is None:
@@ -45,8 +38,8 @@ def build(path: Path, recipe: Recipe) -> Benchmark:
     if recipe.ids or recipe.mirror or (recipe.seed is not None and recipe.guiding is None):
         raise UserError("With --table, --ids and --mirror do not apply, and --seed needs --guiding.")
     raw = _read(path)
-    roles = _find_roles(raw, path, recipe.target)
     wanted = [fold(part.partition("=")[0]) for part in listed(recipe.biases)]
+    roles = _find_roles([column for column in raw.columns if fold(column) not in wanted], path, recipe.target)
     needed = [column for column in raw if column in roles.values() or fold(column) in wanted]
     _require_filled(raw[needed], roles["image path"], path)
 
@@ -57,8 +50,12 @@ def build(path: Path, recipe: Recipe) -> Benchmark:
         table["person"] = pd.factorize(raw[roles["person"]], sort=True)[0]
     attributes = []
     for column in map(str, raw):
-        is_label = raw[column].notna().all() and 2 <= raw[column].nunique() <= min(100, len(raw) // 4)
-        if column not in roles.values() and (fold(column) in wanted or (is_label and fold(column))):
+        is_label = raw[column].notna().all() and raw[column].nunique() <= min(100, len(raw) // 4)
+        if column in roles.values() or not (fold(column) in wanted or (is_label and fold(column))):
+            continue
+        with (
+            nullcontext() if fold(column) in wanted else suppress(UserError)
+        ):  # A mere candidate may be unfit.
             attribute, table_column = _encode(raw[column])
             table[attribute.column] = table_column
             attributes.append(attribute)
@@ -81,6 +78,17 @@ def build(path: Path, recipe: Recipe) -> Benchmark:
     return Benchmark.assemble(record, mark_available(table, at_hand, recipe.partial, base))
 
 
+def _default_name(path: Path, recipe: Recipe, root: Path) -> str:
+    """After the file. Many are called metadata.csv, so one must not replace another's benchmark."""
+    stem = re.sub(r"[^a-z0-9._]+", "-", path.stem.lower()).strip("-._") or "table"
+    name = "-".join(
+        [stem, *map(str, recipe.guiding or ()), *[f"seed{recipe.seed}"] * (recipe.seed is not None)]
+    )
+    if any(r.name == name and r.recipe.get("table") != str(path.absolute()) for r in store.records(root)):
+        raise UserError(f"A benchmark named {name} was built from other files. Give this one a --name.")
+    return name
+
+
 def _read(path: Path) -> pd.DataFrame:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GB for a table.")
@@ -89,13 +97,13 @@ def _read(path: Path) -> pd.DataFrame:
     raw = raw.loc[:, raw.columns != ""].rename(columns=str)
     if len(twice := raw.columns[raw.columns.map(fold).duplicated()]):
         raise UserError(f"{path} has two columns named {twice[0]}.")
-    return raw.apply(lambda column: column.str.strip().where(column.str.strip() != ""))
+    return raw.apply(lambda column: column.str.strip().mask(column.str.strip().isin(_MISSING)))
 
 
-def _find_roles(raw: pd.DataFrame, path: Path, target: str | None) -> dict[str, str]:
-    by_folded = {fold(column): column for column in raw.columns}
+def _find_roles(columns: list[str], path: Path, target: str | None) -> dict[str, str]:
+    by_folded = {fold(column): column for column in columns}
     if target and fold(target) not in by_folded:
-        raise unknown_name("column", target, raw.columns)
+        raise unknown_name("column", target, columns)
     roles = {}
     for role, names in (_ROLES | ({"target": (fold(target),)} if target else {})).items():
         found = [by_folded[name] for name in names if name in by_folded]

@@ -53,10 +53,11 @@ def _stated_guiding(bias: Attribute, target: Attribute, value: str) -> tuple[int
         raise UserError(
             f"{bias.name}={value} needs two classes and two values; otherwise the majority guides."
         )
-    spellings = {"-1": 0, "0": 0, "1": 1} | {name.casefold(): code for code, name in enumerate(bias.values)}
+    numbers = {f"{number:g}": code for code, number in enumerate(bias.numbers)}
+    spellings = {"0": 0, "1": 1} | numbers | {name.casefold(): code for code, name in enumerate(bias.values)}
     code = spellings.get(value.strip().casefold())
     if code is None:
-        raise UserError(f"In {bias.name}={value}, the value must be 0, 1, {' or '.join(bias.values)}.")
+        raise UserError(f"In {bias.name}={value}, the value must be one of: {', '.join(spellings)}.")
     return 1 - code, code
 
 

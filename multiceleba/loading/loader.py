@@ -36,6 +36,7 @@ class Loader:
         self.batch_size = batch_size
         self._drop_last = drop_last
         self._split = split
+        self._has_started = False
         self._device = torch.device(device)
         self._pixels = PixelCache(Decoder(split, size))
         self._preprocess = Preprocess(preprocessing, size, self._device, channels_last=False)
@@ -46,14 +47,23 @@ class Loader:
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor, Meta]]:
         order, size = iter(self.sampler), self.batch_size
+        if order is self.sampler and self._has_started:
+            raise UserError(
+                "The sampler is a generator, which lasts one pass. Pass a list or a torch sampler."
+            )
+        self._has_started = True
         # Small batches are fetched several at a time, so that the decoding threads have enough to do.
-        while len(
-            rows := np.fromiter(islice(order, size * max(1, _FETCHED_AT_ONCE // size)), dtype=np.int64)
-        ):
-            if rows.min() < 0 or rows.max() >= len(self._split):
+        while len(rows := np.array(list(islice(order, size * max(1, _FETCHED_AT_ONCE // size))))):
+            if (
+                rows.dtype.kind not in "iu"
+                or rows.ndim != 1
+                or rows.min() < 0
+                or rows.max() >= len(self._split)
+            ):
                 raise UserError(
-                    f"The sampler gave a position outside the split's 0 to {len(self._split) - 1}."
+                    f"A sampler must give positions from 0 to {len(self._split) - 1}, not weights or masks."
                 )
+            rows = rows.astype(np.int64)
             pixels = self._pixels[rows]
             for start in range(0, len(rows) - (size - 1) * self._drop_last, size):
                 yield self._batch(rows[start : start + size], pixels[start : start + size])

@@ -1,6 +1,7 @@
 """From a file's prediction, probability or logit columns to class numbers."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -22,9 +23,7 @@ def predicted_classes(table: pd.DataFrame, target: Attribute) -> tuple[np.ndarra
     if scores := _score_columns(names, target):
         return _from_named_scores(table, scores, target), list(scores)
     is_unnamed = all(str(name).isdigit() for name in names)
-    if len(names) == 1 and (
-        is_unnamed or fold(names[0]) in columns.LABEL_NAMES or _names_target(names[0], target)
-    ):
+    if len(names) == 1 and (is_unnamed or may_be_truth(names[0], target)):
         return _from_labels(table[names[0]], target), [*names]
     if (
         is_unnamed
@@ -34,8 +33,13 @@ def predicted_classes(table: pd.DataFrame, target: Attribute) -> tuple[np.ndarra
         return classes, [*names]
     raise UserError(
         f"No column is clearly the prediction among: {', '.join(map(str, names)) or 'none but the ids'}. "
-        "Name it `prediction` in a header line (or `probability` or `logit`, for class 1 of two)."
+        "Name it `prediction` in a header line, or name scores `probability_0`, `logit_0`, ..."
     )
+
+
+def may_be_truth(name: object, target: Attribute) -> bool:
+    """Whether a column's name would suit the true classes as well as predicted ones."""
+    return fold(name) in columns.LABEL_NAMES or _names_target(name, target)
 
 
 def _names_target(name: object, target: Attribute, prefix: str = "") -> bool:
@@ -44,22 +48,20 @@ def _names_target(name: object, target: Attribute, prefix: str = "") -> bool:
 
 
 def _spellings(target: Attribute) -> dict[str, int]:
-    """Words for each class, folded."""
-    words: dict[str, int] = {}
-    if len(target.values) == 2:
-        words |= {"false": 0, "no": 0, "true": 1, "yes": 1}
-        words |= {fold(target.original_name): 1, "not" + fold(target.original_name): 0}
-    first_words = [fold(value.split()[0]) for value in target.values]
-    if len(set(first_words)) == len(first_words):
-        words |= {word: code for code, word in enumerate(first_words)}
-    return words | {fold(value): code for code, value in enumerate(target.values)}
+    """Words for each class, folded. A word that fits two classes means neither."""
+    pairs = {
+        (fold(word), code) for code, value in enumerate(target.values) for word in (value, value.split()[0])
+    }
+    if target.numbers in ((0, 1), (-1, 1)):  # Only then is one class the presence of something.
+        name = fold(target.original_name)
+        pairs |= {("false", 0), ("no", 0), (f"not{name}", 0), ("true", 1), ("yes", 1), (name, 1)}
+    uses = Counter(word for word, _ in pairs)
+    return {word: code for word, code in pairs if uses[word] == 1}
 
 
 def _numbering(target: Attribute, seen: set[float]) -> dict[float, int]:
-    """What numbers mean. Classes that are numbers in the raw files (1, 2, 3) keep that meaning."""
+    """What numbers mean: class positions, or the raw files' own numbers, such as CelebA's -1 and 1."""
     codes = {float(code): code for code in range(len(target.values))}
-    if len(codes) == 2 and -1 in seen and not target.numbers:
-        return {-1.0: 0, 1.0: 1}  # CelebA's own spelling
     own = {number: code for code, number in enumerate(target.numbers)}
     if not own or not seen <= own.keys():
         return codes
@@ -97,8 +99,12 @@ def _from_labels(column: pd.Series, target: Attribute) -> np.ndarray:
 
 def _score_columns(names: list[str], target: Attribute) -> dict[object, tuple[str, int | None]]:
     """Each probability column (or if none, each logit column) with its kind and, if named, its class."""
-    classes = _spellings(target) | {str(code): code for code in range(len(target.values))}
     parsed = {name: found for name in names if (found := columns.score_kind(name))}
+    numbers = {word: float(word) for _, word in parsed.values() if re.fullmatch(r"-?\d+", word)}
+    numbering = _numbering(target, set(numbers.values()))
+    classes = _spellings(target) | {word: numbering.get(number, -1) for word, number in numbers.items()}
+    if not any(word == "false" for _, word in parsed.values()):
+        classes.pop("true", None)  # Alone, `prob_true` may be that of the true class.
     scores = {
         n: (kind, classes.get(word)) for n, (kind, word) in parsed.items() if not word or word in classes
     }
@@ -120,13 +126,14 @@ def _from_named_scores(
     if len(owners) == len(target.values) and set(owners) == set(range(len(owners))):
         return values[:, np.argsort(np.array(owners))].argmax(axis=1)
     # One logit of a softmax pair says nothing without the other.
-    if len(owners) == 1 and len(target.values) == 2 and (kind == "probability" or owners[0] is None):
-        if kind == "probability" and owners[0] is None and values.min() >= 0.5 and len(np.unique(values)) > 1:
-            raise UserError(
-                "Every probability is 0.5 or more, as if it were that of the predicted class. "
-                "Add a `prediction` column, or name the column `probability_1`."
-            )
+    if len(target.values) == 2 and owners in ([[None], [0], [1]] if kind == "probability" else [[None]]):
         margins = values[:, 0] - (0.5 if kind == "probability" else 0)
+        is_one_sided = margins.min() >= 0 or (kind == "logit" and margins.max() <= 0)
+        if owners == [None] and is_one_sided and margins.min() < margins.max():
+            raise UserError(
+                f"Every {kind} is on one side of the threshold, as if it were that of the predicted class, "
+                "or on another scale. Add a `prediction` column, or a `probability_1` column."
+            )
         return (margins < 0 if owners[0] == 0 else margins > 0).astype(np.int64)
     raise UserError(
         f"Its {kind} columns ({', '.join(map(str, scores))}) are not one for each of the "
@@ -135,12 +142,16 @@ def _from_named_scores(
 
 
 def _from_unnamed_scores(table: pd.DataFrame) -> np.ndarray | None:
-    """A matrix of scores, unless a column of whole numbers shows it to be something else."""
+    """A matrix with a column for each class, if it holds probabilities or logits."""
     if np.isnan(_numbers(table.iloc[0])).all():  # A header of unknown names.
         return None
     values = np.column_stack([_finite_numbers(table[name]) for name in table])
-    is_one_hot = np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all()
-    return values.argmax(axis=1) if is_one_hot or (values % 1 != 0).any(axis=0).all() else None
+    if sorted(map(int, table.columns)) == list(range(table.shape[1])):
+        values = values[:, np.argsort(list(map(int, table.columns)))]
+    # Other pairs of numbers, such as a class and its confidence, are neither of these.
+    are_probabilities = values.min() >= 0 and np.allclose(values.sum(axis=1), 1, atol=0.02)
+    are_logits = ((values < 0).any(axis=0) & (values % 1 != 0).any(axis=0)).all()
+    return values.argmax(axis=1) if are_probabilities or are_logits else None
 
 
 def _numbers(column: pd.Series) -> np.ndarray:

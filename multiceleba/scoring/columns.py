@@ -2,12 +2,8 @@
 
 import re
 
-from multiceleba.names import fold
+from multiceleba.names import ID_COLUMNS, fold
 
-ID_NAMES = (
-    "imageid", "imgid", "filename", "imagename", "imgname", "imagepath", "imgpath", "imgfilename",
-    "filepath", "image", "img", "file", "path", "name", "id", "imageids", "ids",
-)  # fmt: skip
 POSITION_NAMES = ("", "index", "idx", "row", "unnamed0", "level0")
 """What pandas and others call a row number. An unnamed index may hold ids instead."""
 LABEL_NAMES = ("label", "labels", "class")
@@ -27,7 +23,10 @@ def is_prediction(name: str) -> bool:
 def score_kind(name: str) -> tuple[str, str] | None:
     """For `prob_high`, ("probability", "high"). The class is empty if the name has none."""
     match = _SCORE.fullmatch(fold(name))
-    return None if match is None else ("logit" if match[1].startswith("logit") else "probability", match[2])
+    if match is None:
+        return None
+    sign = "-" if re.search(r"[\W_]-\d+\W*$", str(name)) else ""
+    return "logit" if match[1].startswith("logit") else "probability", sign + match[2]
 
 
 def is_score(name: str) -> bool:
@@ -37,4 +36,6 @@ def is_score(name: str) -> bool:
 
 def is_known_column(name: str) -> bool:
     """Whether a cell shows its line to be a header. Ids and class names must not."""
-    return fold(name) in (*ID_NAMES, *LABEL_NAMES, "target", "score") or is_prediction(name) or is_score(name)
+    return (
+        fold(name) in (*ID_COLUMNS, *LABEL_NAMES, "target", "score") or is_prediction(name) or is_score(name)
+    )

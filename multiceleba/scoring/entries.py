@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from multiceleba.benchmark.record import find_attributes
 from multiceleba.benchmark.table import Benchmark, Split
 from multiceleba.errors import UserError, counted
 from multiceleba.files import from_versioned_json, new_folder, to_json
@@ -96,6 +97,8 @@ def _checked(name: str, description: Description, files: Sequence[Path], benchma
             f"Its fingerprint is {description.fingerprint[:12]}, and that of {record.title} is "
             f"{record.fingerprint[:12]}: it was made on other images or labels."
         )
+    if description.bias_labels:
+        find_attributes(record.attributes, description.bias_labels)  # A typo would change its track.
     if len(seeds) != len(files):
         raise UserError(f"It has {counted(len(seeds), 'seed')} for {counted(len(files), 'file')}.")
     if not MIN_SEEDS <= len(seeds) <= MAX_SEEDS:

@@ -12,9 +12,9 @@ import pandas as pd
 
 from multiceleba.benchmark.table import SPLITS, Split
 from multiceleba.errors import UserError, counted
-from multiceleba.names import fold
+from multiceleba.names import ID_COLUMNS, fold
 from multiceleba.scoring import columns
-from multiceleba.scoring.classes import predicted_classes
+from multiceleba.scoring.classes import may_be_truth, predicted_classes
 from multiceleba.scoring.prediction_files import as_table, read_predictions
 
 _EXTENSION = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?)$")
@@ -26,30 +26,39 @@ _AMBIGUOUS = -2
 
 def match_predictions(predictions: Any, split: Split) -> np.ndarray:
     """The predicted class of each item of the split, from a file's path or an object in memory."""
-    if isinstance(predictions, str | os.PathLike):
-        origin, table = os.fspath(predictions), read_predictions(Path(predictions))
-    else:
-        origin, table = "the predictions", as_table(predictions)
+    path = Path(predictions) if isinstance(predictions, str | os.PathLike) else None
+    table = read_predictions(path) if path else None
     try:
-        return _match(table, split)
-    except UserError as error:
-        raise UserError(f"Cannot score {origin}. {error}") from None
+        return _match(as_table(predictions) if table is None else table, split)
+    except ValueError as error:  # Ours, and those of NumPy and pandas for a ragged object.
+        raise UserError(f"Cannot score {path or 'the predictions'}. {error}") from None
 
 
 def _match(table: pd.DataFrame, split: Split) -> np.ndarray:
     if not len(table):
         raise UserError("It has no rows.")
     table = table.loc[:, [not _is_row_number(table, i) for i in range(table.shape[1])]]
-    if len(twice := table.columns[table.columns.map(fold).duplicated()]):
+    if len(twice := table.columns[table.columns.map(_spelling).duplicated()]):
         raise UserError(f"Two columns are named {twice[0]!r}. Keep one.")
-    index = _IdIndex(split.ids)
+    index = _IdIndex(split.ids, split.benchmark.table["image_id"])
     id_column = _id_column(table, index)
     if id_column is None:
-        return _by_position(table, split)
-    ids = table[id_column]
-    rows = _rows(ids, index, split)
-    classes, _ = predicted_classes(table.drop(columns=[id_column]).set_axis(ids), split.grouping.target)
-    return classes[np.argsort(rows)]
+        classes, used = _by_position(table, split)
+    else:
+        ids = table[id_column]
+        order = np.argsort(_rows(ids, index, split))
+        classes, used = predicted_classes(
+            table.drop(columns=[id_column]).set_axis(ids), split.grouping.target
+        )
+        classes = classes[order]
+    if may_be_truth(used[0], split.grouping.target) and np.array_equal(classes, split.targets):
+        raise UserError(f"Its column {used[0]!r} holds the true classes. Add a `prediction` column.")
+    return classes
+
+
+def _spelling(name: str) -> str:
+    """Folded, except that `prob_-1` stays apart from `prob_1`."""
+    return "".join(columns.score_kind(name) or fold(name))
 
 
 def _is_row_number(table: pd.DataFrame, position: int) -> bool:
@@ -62,13 +71,13 @@ def _is_row_number(table: pd.DataFrame, position: int) -> bool:
 def _id_column(table: pd.DataFrame, index: "_IdIndex") -> Any:
     """The column that holds ids, by its content, or failing that by its name."""
     by_folded = {fold(name): name for name in table.columns}
-    named = [by_folded[name] for name in columns.ID_NAMES if name in by_folded]
+    named = [by_folded[name] for name in ID_COLUMNS if name in by_folded]
     for name in [*named, *table.columns]:
         sample = table[name].head(50)
         is_distinct = sample.astype(str).nunique() > 0.9 * len(sample) and table.shape[1] > 1
         # Row numbers can equal numeric ids by chance, so numbers must be called ids, or be no row number.
         is_position = name not in named and pd.to_numeric(sample, errors="coerce").lt(len(table)).all()
-        if is_distinct and not is_position and (index.find(sample) >= 0).mean() > 0.5:
+        if is_distinct and not is_position and (index.find(sample) != -1).mean() > 0.5:
             return name
     if named:
         return named[0]
@@ -76,26 +85,30 @@ def _id_column(table: pd.DataFrame, index: "_IdIndex") -> Any:
     return table.columns[0] if any(_EXTENSION.search(text.lower()) for text in first) else None
 
 
-def _by_position(table: pd.DataFrame, split: Split) -> np.ndarray:
+def _by_position(table: pd.DataFrame, split: Split) -> tuple[np.ndarray, list[object]]:
+    # pandas heads unnamed columns 0, 1, ... Above a single column, that 0 cannot be told from a class.
+    is_headed = len(table) == len(split) + 1 and list(table.iloc[0]) == list(map(str, range(table.shape[1])))
+    if is_headed and table.shape[1] > 1:
+        table = table.iloc[1:]
     rows = table.set_axis([f"row {number}" for number in range(1, len(table) + 1)])
     classes, used = predicted_classes(rows, split.grouping.target)
-    if others := [name for name in table.columns if name not in used and not columns.score_kind(name)]:
+    if others := [name for name in table.columns if name not in used and not columns.is_score(name)]:
         raise UserError(
             f"It has no ids of the {split.name} split, and the column {others[0]!r} may mean that its rows "
             "are in another order. Add an `image_id` column."
         )
     if len(classes) != len(split):
         sizes = {len(split.benchmark.split(name)): name for name in SPLITS}
-        hint = (
-            f" That is the size of the {sizes[len(classes)]} split: see --split."
-            if len(classes) in sizes
-            else ""
-        )
+        cure = "Add an `image_id` column, and a header line."
+        if is_headed:
+            cure = "If its first line, 0, is pandas' header, change it to `prediction`."
+        elif len(classes) in sizes:
+            cure = f"That is the size of the {sizes[len(classes)]} split: see --split."
         raise UserError(
             f"It has no ids and {counted(len(classes), 'row')}, but the {split.name} split has "
-            f"{counted(len(split), 'image')}.{hint or ' Add an `image_id` column, and a header line.'}"
+            f"{counted(len(split), 'image')}. {cure}"
         )
-    return classes
+    return classes, used
 
 
 def _rows(ids: pd.Series, index: "_IdIndex", split: Split) -> np.ndarray:
@@ -134,8 +147,8 @@ def _whereabouts(foreign: pd.Series, split: Split) -> str:
 class _IdIndex:
     """Finds items by id, spelt as a name, a longer or shorter path, or a number."""
 
-    def __init__(self, ids: list[str]) -> None:
-        self._ids = ids
+    def __init__(self, ids: list[str], every_split: Iterable[str] = ()) -> None:
+        self._ids, self._every_split = ids, every_split
         self._exact = {image_id: row for row, image_id in enumerate(ids)}
         self._loose: dict[tuple[str, ...], int] = {}
 
@@ -160,6 +173,9 @@ class _IdIndex:
         paths = [_path_parts(image_id) for image_id in self._ids]
         endings = [(parts[start:], row) for row, parts in enumerate(paths) for start in range(len(parts))]
         uses = Counter(ending for ending, _ in endings)
+        if len(endings) > len(paths):  # `0.png` could be `val/0.png` as well as `test/0.png`.
+            others = (_path_parts(other) for other in self._every_split if other not in self._exact)
+            uses.update(parts[start:] for parts in others for start in range(1, len(parts)))
         self._whole = set(paths)
         self._loose = {ending: row if uses[ending] == 1 else _AMBIGUOUS for ending, row in endings}
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from multiceleba.errors import UserError
+from multiceleba.files import existing
 from multiceleba.scoring.columns import is_known_column, is_score
 from multiceleba.tabular import inert_path, read_table
 
@@ -32,9 +33,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
         raise UserError(
             f"{path} is {_REFUSED[suffix]}, which is not read. Save it as CSV, Parquet, JSON or .npy."
         )
-    if not path.exists():
-        raise UserError(f"{path} does not exist.")
-    if path.is_dir():
+    if existing(path).is_dir():
         raise UserError(f"{path} is a folder. Name the prediction file in it.")
     try:
         data = _read_bytes(path)
@@ -79,6 +78,11 @@ def as_table(predictions: Any) -> pd.DataFrame:
     elif not isinstance(predictions, pd.Series | pd.DataFrame) and np.ndim(predictions) not in (1, 2):
         raise UserError(f"Predictions need one row for each image, not the shape {np.shape(predictions)}.")
     table = pd.DataFrame(predictions)
+    for name in [
+        name for name in table.columns if is_score(name) and len(table) and np.ndim(table[name].iloc[0]) == 1
+    ]:
+        spread = pd.DataFrame(table[name].tolist(), index=table.index)  # A list of scores in each row.
+        table = pd.concat([table.drop(columns=name), spread.add_prefix(f"{name}_")], axis="columns")
     if table.index.name is None and table.index.equals(pd.RangeIndex(len(table))):
         return table
     return table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)

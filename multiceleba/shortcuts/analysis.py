@@ -7,6 +7,8 @@ from multiceleba.benchmark.record import Record
 from multiceleba.shortcuts.cues import Preference
 from multiceleba.shortcuts.screen import Screened
 
+_LEAST_LEARNT = 5  # points above chance, on the best cue
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -29,6 +31,8 @@ class Analysis:
             return f"rejected: {result.rejection}"
         if not (result.chosen and self.preference):
             return "qualifies; not probed"
+        if max(self.cues.values()) < 100 / len(self.record.target.values) + _LEAST_LEARNT:
+            return "inconclusive: the probe learnt nothing; raise --steps"
         # Once a network follows one bias, every other cue is near chance, and their order is noise.
         lead = self.preference.leads[result.name]
         if not lead.excludes_zero:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from multiceleba.errors import UserError
+from multiceleba.files import existing
 from multiceleba.sources.images import index_zip, open_zip
 
 _DEPTH = 7  # kagglehub's cache is the deepest layout.
@@ -33,16 +34,16 @@ class Copy:
     """Everything under a folder or in a zip. Names are matched in lower case, the shallowest first."""
 
     def __init__(self, path: Path, image_folder: str, skipped: Collection[str] = ()) -> None:
-        if not path.exists():
-            raise UserError(f"{path} does not exist.")
-        self.path = path.absolute()
+        self.path = existing(path).absolute()
         self._image_folder = image_folder
         self._skipped = skipped
         self._listings: dict[Path, list[zipfile.ZipInfo]] = {}
 
     def files(self, *names: str) -> list[FoundFile]:
         found = [FoundFile(str(p), p.read_bytes) for p in self._paths if p.name.lower() in names]
-        for archive in self._archives() if not found else ():
+        is_unpacked = any(path.name.lower().startswith("list_") for path in self._paths)
+        # Lists lie together, so beside unpacked ones a zip is left unopened: it is large, and may be broken.
+        for archive in () if found or is_unpacked else self._archives():
             found += [
                 FoundFile(f"{member.filename} in {archive}", partial(_extract, archive, member))
                 for member in self._members(archive)

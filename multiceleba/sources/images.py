@@ -82,6 +82,8 @@ class ImageReader:
                 f"{self._ids[row]} in {self._source.path} is {image.size} pixels, not {self._source.size}. "
                 "Use the data set's own images, neither resized nor cropped."
             )
+        if image.mode.startswith(("I", "F")):  # Pillow would clip it to white.
+            raise UserError(f"{self._ids[row]} has more than 8 bits a pixel. Rescale such images to 8 bits.")
         return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
 from multiceleba.errors import UserError, unknown_name
+from multiceleba.files import existing
 
 if TYPE_CHECKING:
     from reference_training.method import Method
@@ -52,9 +53,10 @@ def name_of(method: type) -> str:
 
 
 def _import_file(path: Path) -> ModuleType:
-    spec = util.spec_from_file_location(f"user_method_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise UserError(f"{path} does not exist.")
+    spec = util.spec_from_file_location(f"user_method_{path.stem}", existing(path))
+    assert spec is not None
+    assert spec.loader is not None
+    sys.path.append(str(path.absolute().parent))  # It may import modules that lie beside it.
     module = sys.modules[spec.name] = util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

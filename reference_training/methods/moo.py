@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 
+from multiceleba.errors import UserError
 from reference_training.config import Count, NonNegative
 from reference_training.examples import Batch, GroupBy, Sampler
 from reference_training.method import Method
@@ -67,6 +68,8 @@ class MOO(Method):
 
     def _reduction(self) -> Reduction:
         if self.grouping != "pattern":
+            if self.group_loss == "sum":
+                raise UserError("Only a pattern's loss is a sum over classes. Leave out --group-loss.")
             return "pooled"
         if self.group_loss == "auto":
             return "sum" if self.data.num_classes == 2 and self.data.bias_values.shape[1] <= 2 else "mean"

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from multiceleba import MultiCelebA
+from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
 from reference_training import train
 
@@ -78,6 +78,7 @@ def test_as_people_save_it(table, cli, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
+        (lambda t: t.assign(colour=t["colour"].where(t.index > 1, "NA")), "2 empty values of colour"),
         (lambda t: t.drop(columns="split"), "no split column"),
         (lambda t: t.assign(y=t["label"]), "Choose one with --target"),
         (
@@ -105,3 +106,44 @@ def test_classes_that_are_numbers_keep_their_meaning(table, cli):
     test, truth = MultiCelebA(benchmark="shapes", split="test"), table[table["split"] == "test"]
     assert test.evaluate(truth.rename(columns={"label": "prediction"}), resamples=1)["worst"] == 100
     assert test.evaluate(test.metadata["target"].to_numpy(), resamples=1)["worst"] == 100
+
+
+def test_true_and_false_mean_nothing_for_named_classes(table, cli):
+    fingerprint(cli, table[table["label"] != "star"].to_csv(index=False))
+    test = MultiCelebA(benchmark="shapes", split="test")
+    with pytest.raises(UserError, match="unknown class"):
+        test.evaluate((test.metadata["target"] == 0).astype(str))
+
+
+def test_a_stated_guiding_value_is_the_tables_own_number(table, cli):
+    two = table[table["label"] != "star"].assign(
+        blurred=lambda t: t["blurred"] + 1, sex=lambda t: t["blurred"].map({1: "m", 2: "M"})
+    )
+    two.to_csv("shapes.csv", index=False)
+    cli("build", "--table", "shapes.csv", "--biases", "blurred=1")
+    assert store.load("shapes").grouping().meaning(1) == "square, blurred=1"
+
+
+def test_a_name_that_fits_another_split_too_is_refused(table, cli):
+    renamed = table.assign(
+        path=[f"{split}/{number % 120}.png" for number, split in enumerate(table["split"])]
+    )
+    renamed.to_csv("shapes.csv", index=False)
+    cli("build", "--table", "shapes.csv", "--biases", "colour", "--labels-only")
+    with pytest.raises(UserError, match="120 ids that fit several images"):
+        MultiCelebA(benchmark="shapes", split="test").evaluate({f"{number}.png": 0 for number in range(120)})
+
+
+def test_another_table_of_the_same_name_replaces_nothing(table, cli, cli_error):
+    fingerprint(cli, table.to_csv(index=False))
+    table.to_csv("images/shapes.csv")
+    assert "Give this one a --name" in cli_error(
+        "build", "--table", "images/shapes.csv", "--biases", "colour"
+    )
+
+
+def test_deep_images_are_refused_and_not_clipped(table, cli):
+    fingerprint(cli, table.to_csv(index=False))
+    Image.fromarray(np.arange(0, 65536, 256, dtype=np.uint16).reshape(16, 16)).save("images/circle/0.png")
+    with pytest.raises(UserError, match="more than 8 bits"):
+        MultiCelebA(benchmark="shapes")[0]

@@ -73,8 +73,14 @@ def test_length_last_batch_and_own_sampler(val):
         loader = val.loader(200, size=8, drop_last=drop_last)
         assert ([len(images) for images, _, _ in loader], len(loader)) == (sizes, len(sizes))
     assert sorted(rows_of(val.loader(2, size=8, sampler=SubsetRandomSampler([3, 9, 4])))) == [3, 4, 9]
-    with pytest.raises(UserError, match="outside the split"):
-        rows_of(val.loader(sampler=[-1]))
+    assert rows_of(val.loader(size=8, sampler=torch.tensor([5, 1]))) == [5, 1]
+    for wrong in ([-1], val.metadata["group"] == "CC", [0.5, 0.5], [[0, 1]]):
+        with pytest.raises(UserError, match="positions from 0 to 479"):
+            rows_of(val.loader(sampler=wrong))
+    once = val.loader(size=8, sampler=iter([2]))
+    assert rows_of(once) == [2]
+    with pytest.raises(UserError, match="lasts one pass"):
+        rows_of(once)
 
 
 def test_balanced_sampling_draws_cells_equally(toy):

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
@@ -69,12 +70,10 @@ def test_tracks_ranks_and_ties(add, toy):
     assert [standing.ties_with_leader for standing in next(iter(tracks.values()))] == [False, True, False]
 
 
-def test_a_claimed_score_counts_for_nothing(add, board):
-    add("entry", 0.6)
-    honest = board("show")
-    edit("entry", unbiased=99.9, scores={"unbiased": 99.9})
-    assert board("show") == honest
-    assert "ok" in board("check")
+def test_check_recomputes_the_score(add, board, toy):
+    test = toy.split("test")
+    hits = [pd.Series(run == test.targets).groupby(test.cells).mean().mean() for run in add("entry", 0.6)]
+    assert f"unbiased {100 * np.mean(hits):.1f} over 3 seeds" in board("check")
 
 
 @pytest.mark.parametrize(
@@ -85,6 +84,8 @@ def test_a_claimed_score_counts_for_nothing(add, board):
         (lambda toy: edit("entry", seeds=[0, 1, 7]), "seed-7.csv.gz does not exist"),
         (lambda toy: edit("entry", fingerprint="0" * 64), "other images or labels"),
         (lambda toy: edit("entry", resolution="large"), "$.resolution"),
+        (lambda toy: edit("entry", unbiased=99.9), "Unknown field"),
+        (lambda toy: edit("entry", bias_labels=["gendr"]), "Did you mean gender"),
         (lambda toy: edit("entry", format_version=2), "Upgrade"),
         (
             lambda toy: shutil.copy(BOARD / "entry/seed-0.csv.gz", BOARD / "entry/seed-2.csv.gz"),

@@ -84,6 +84,9 @@ TEXT = {
     "probability of class 0": lambda f: scores(f, prob_0=1 - PROBABILITY).to_csv(),
     "logit": lambda f: scores(f, logit=np.log(PROBABILITY / (1 - PROBABILITY))).to_csv(),
     "two logits": lambda f: scores(f, logit_1=PROBABILITY + 5, logit_0=6 - PROBABILITY).to_csv(),
+    "signed class names": lambda f: scores(f, **{"prob_-1": 1 - PROBABILITY, "prob_1": PROBABILITY}).to_csv(),
+    "classes as headers": lambda f: scores(f, **{"1": PROBABILITY, "0": 1 - PROBABILITY}).to_csv(index=False),
+    "unnamed matrix": lambda f: pd.DataFrame(MATRIX).to_csv(index=False),
     "wilds": lambda f: lines(CLASSES),
     "one named column": lambda f: f.sort_index()[["prediction"]].to_csv(),
     "unnamed series in order": lambda f: pd.Series(CLASSES).to_csv(),
@@ -104,6 +107,9 @@ FILES = {
         f"{orient}.json": lambda f, path, orient=orient: f.to_json(path, orient=orient)
         for orient in ("records", "columns", "index", "split", "table", "values")
     },
+    "lists.parquet": lambda f, path: (
+        f[["image_id"]].assign(logits=list(MATRIX[f.index] - 0.5)).to_parquet(path)
+    ),
     "p.jsonl.gz": lambda f, path: f.to_json(path, orient="records", lines=True),
     "lines.json": lambda f, path: f.to_json(path, orient="records", lines=True),
     "mapping.json": lambda f, path: series(f).to_json(path),
@@ -151,7 +157,7 @@ REFUSALS = {
         prediction=f["prediction"].where(f.index != 5)
     ).to_csv(),
     r"unknown class values, such as '2'": lambda f: spelt(f, 1, 2).to_csv(),
-    "unknown class values, such as '0'": lambda f: f.assign(prediction=np.arange(SIZE) % 3 - 1).to_csv(),
+    "unknown class values, such as '-1'": lambda f: f.assign(prediction=np.arange(SIZE) % 3 - 1).to_csv(),
     "name the column `probability`": lambda f: scores(f, prediction=PROBABILITY).to_csv(),
     "No column is clearly the prediction": lambda f: scores(f, score=PROBABILITY).to_csv(),
     "clearly the prediction among: target": lambda f: f.rename(columns={"prediction": "target"}).to_csv(
@@ -165,6 +171,14 @@ REFUSALS = {
     "other than a finite number": lambda f: scores(f, logit=np.where(CLASSES, np.inf, -1)).to_csv(),
     "no ids and 479 rows, but the test split has 480": lambda f: lines(CLASSES[1:]),
     "may mean that its rows are in another order": lambda f: f[["prediction"]].to_csv(),
+    "the column 'person' may mean": lambda f: (
+        f.assign(image_id=7).rename(columns={"image_id": "person"}).to_csv(index=False)
+    ),
+    r"\(p1, p2\) are not one for each": lambda f: scores(f, p1=1 - PROBABILITY, p2=PROBABILITY).to_csv(),
+    "among: label, prob_true": lambda f: scores(f, label=CLASSES, prob_true=PROBABILITY).to_csv(index=False),
+    "Every logit is on one side": lambda f: scores(f, logit=PROBABILITY).to_csv(),
+    "among: 1, 2": lambda f: scores(f, a=PROBABILITY, loss=PROBABILITY**2).to_csv(index=False, header=False),
+    "is pandas' header": lambda f: pd.Series(CLASSES).to_csv(index=False),
     "has no rows": lambda f: "image_id,prediction\n",
 }
 
@@ -216,3 +230,13 @@ def test_the_size_limit_holds_after_unpacking(split, monkeypatch, name):
     large.to_parquet(name) if name.endswith("parquet") else large.to_csv(name, index=False)
     with pytest.raises(UserError, match="over the limit"):
         match_predictions(name, split)
+
+
+def test_the_truth_under_a_name_that_could_mean_it_is_not_scored(split):
+    with pytest.raises(UserError, match="holds the true classes"):
+        match_predictions({"image_id": split.ids, "label": split.targets}, split)
+
+
+def test_a_list_of_uneven_batches_is_refused(split):
+    with pytest.raises(UserError, match="Cannot score the predictions"):
+        match_predictions([CLASSES[:300], CLASSES[300:]], split)

@@ -11,6 +11,7 @@ from PIL import Image
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
 from multiceleba.datasets import celeba
+from multiceleba.datasets.celeba_files import read_image_names
 from multiceleba.datasets.recipe import Recipe
 from tests.mirror_server import QUOTA_PAGE
 
@@ -94,6 +95,7 @@ def half_unpacked(copy):
 def unpacked_beside_a_broken_zip(copy):
     unpack(copy, ".")
     (copy / ZIP).write_bytes(QUOTA_PAGE)
+    (copy / "identity_CelebA.txt").unlink()
 
 
 def read_only(copy):
@@ -220,3 +222,26 @@ def test_one_edited_label_loses_the_official_name(real_celeba, copy):
     edit(copy / ATTRIBUTES, lambda lines: [*lines[:-1], lines[-1].replace("-1", " 1", 1)])
     with pytest.raises(UserError, match="not CelebA's official"):
         celeba.build(Recipe(source=copy, labels_only=True), copy)
+
+
+def test_a_labels_only_build_does_not_lose_the_images(tiny_copy, cli):
+    command = ("build", "--name", "tiny", "--guiding", "0.6", "--source", tiny_copy)
+    cli(*command)
+    image = MultiCelebA(benchmark="tiny")[3][0]
+    cli(*command, "--labels-only")
+    assert MultiCelebA(benchmark="tiny")[3][0] == image
+
+
+def test_lists_of_ids(tmp_path):
+    path = tmp_path / "ids.csv"
+    for text in (
+        "000007.jpg\n12\n",
+        "id,filename\n0,000012.jpg\n1,000007.jpg\n",
+        "Path\nimg/000007.jpg\n\nimg/000012.jpg",
+    ):
+        path.write_text(text)
+        assert read_image_names(path) == ["000007.jpg", "000012.jpg"]
+    for text in ("7,12,13", "000007.jpg 000008.jpg\n000012.jpg 000013.jpg"):
+        path.write_text(text)
+        with pytest.raises(UserError, match="several ids on a line"):
+            read_image_names(path)

@@ -1,5 +1,6 @@
 """Every method, whole. A new file in `methods/` is covered here at once."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import get_args
@@ -7,12 +8,13 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from multiceleba import UserError
 from multiceleba.benchmark import store
 from multiceleba.datasets import celeba
 from multiceleba.datasets.recipe import Recipe
-from reference_training import Method, checkpoint, load_model, loop, methods, train
+from reference_training import Method, checkpoint, descend, load_model, loop, methods, train
 from reference_training.examples import GroupBy
 
 SMALL = {
@@ -30,6 +32,28 @@ ABLATIONS = [{"rule": rule} for rule in get_args(methods.WeightRule)] + [
 ABLATIONS += [{"rule": rule, "form": "original"} for rule in ("gradnorm", "moco")]
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
+
+
+class Hoarder(Method):
+    """A user's method that keeps state in every way there is."""
+
+    def setup(self):
+        self.heads = [torch.nn.Linear(2, 2) for _ in range(2)]
+        self.extra = {"optimizer": torch.optim.SGD(self.heads[0].parameters(), lr=0.1, momentum=0.5)}
+        self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.5)
+        self.bank, self.count, self.lowest, self.seen = None, 0, math.inf, np.zeros(len(self.data))
+
+    def step(self, batch):
+        logits = sum(head(self.model(batch.images)) for head in self.heads)
+        self.bank = logits.detach() if self.bank is None else torch.cat([self.bank, logits.detach()])
+        self.count += 1
+        self.seen[batch.rows] += 1
+        scale = self.count + self.seen.mean() + self.bank.std()
+        loss = descend(
+            scale * F.cross_entropy(logits, batch.targets), self.optimizer, self.extra["optimizer"]
+        )
+        self.scheduler.step()
+        return loss
 
 
 def test_erm_takes_the_shortcut_and_methods_with_bias_labels_beat_it(toy_root):
@@ -57,7 +81,7 @@ def sparse_root(toy_copy, tmp_path_factory):
     ("name", "settings"),
     [(name, {}) for name in methods.summaries()]
     + [("moo", a) for a in ABLATIONS]
-    + [("lisa", {"mixing": "cutmix"})],
+    + [("lisa", {"mixing": "cutmix"}), (Hoarder, {"schedule": "constant"})],
     ids=str,
 )
 def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(sparse_root, monkeypatch, name, settings):
