@@ -13,6 +13,7 @@ COMMANDS = {
     "list": "show what is built, and the data sets and methods there are",
     "analyze": "find out which attributes are shortcuts",
     "train": "train the paper's method or a baseline",
+    "sweep": "tune methods on validation and repeat them over seeds, here or on Slurm",
     "evaluate": "score prediction files",
     "leaderboard": "add, check and show entries",
     "export": "write a benchmark for other tools, or a contact sheet",

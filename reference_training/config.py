@@ -85,3 +85,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "patience": None,
     },
 }
+
+
+PAPER_RATES = (1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 1e-2, 2e-2, 5e-2)
+
+
+def search_ranges(preset: str, config: Config) -> dict[str, tuple[Any, ...]]:
+    """What a sweep tries for every method: the paper's Table A3, or for quick the defaults' neighbours."""
+    if preset == "paper":
+        return {"lr": PAPER_RATES, "weight_decay": (0, 1e-4, 1e-2, 1e-1, 1)}
+    return {
+        "lr": tuple(round(factor * config.lr, 10) for factor in (1 / 3, 1, 3)),
+        "weight_decay": tuple(round(factor * config.weight_decay, 10) for factor in (0.3, 1, 3)),
+    }

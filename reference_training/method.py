@@ -34,6 +34,8 @@ class Method:
     trains_on_validation: ClassVar[bool] = False
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """For each preset, the settings that differ for this method."""
+    search: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    """The values that a sweep tries, beside those for the learning rate and the weight decay."""
 
     def start(self, context: Context) -> None:
         self.context = context

@@ -143,7 +143,7 @@ def _record(method: Method, preset: str, context: Context, benchmark: Benchmark)
         preset=preset,
         settings=msgspec.json.decode(to_json(asdict(context.config) | asdict(method))),
         fingerprint=benchmark.record.fingerprint,
-        input_hashes=_input_hashes(type(method), context.config),
+        input_hashes=input_hashes(type(method), context.config),
         uses_bias_labels=method.uses_bias_labels,
         trains_on_validation=method.trains_on_validation,
         hardware=str(context.hardware),
@@ -151,7 +151,7 @@ def _record(method: Method, preset: str, context: Context, benchmark: Benchmark)
     )
 
 
-def _input_hashes(method: type[Method], config: Config) -> dict[str, str]:
+def input_hashes(method: type[Method], config: Config) -> dict[str, str]:
     """So that editing a method or a weights file does not bring back the old run's results."""
     inputs = {"weights file": existing(Path(config.weights)).read_bytes()} if config.weights else {}
     for kind in method.__mro__:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from multiceleba.names import OFFICIAL
 from multiceleba.reports import paper
+from multiceleba.reports.scores import format_spread
 from multiceleba.reports.text import paragraphs, printable, table
 from multiceleba.scoring.ranking import Leaderboard, Standing
-from multiceleba.scoring.scores import Estimate
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,9 @@ def _track(name: str, standings: list[Standing]) -> Table:
             [
                 f"{rank}{' ≈' * standing.ties_with_leader}",
                 description.method + " (trains on validation)" * description.trains_on_validation,
-                _with_spread(unbiased),
+                format_spread(unbiased),
                 f"{unbiased.low:.1f} to {unbiased.high:.1f}",
-                *map(_with_spread, rest),
+                *map(format_spread, rest),
             ]
         )
     return Table(name, header, rows, range(2, len(header)), standings=standings)
@@ -153,10 +153,6 @@ def _reported() -> list[Table]:
         rows = [[cell.replace("±", " ± ") for cell in line.split()] for line in text.strip().splitlines()]
         tables.append(Table(name, header, rows, range(header.index("unbiased"), len(header)), note))
     return tables
-
-
-def _with_spread(estimate: Estimate) -> str:
-    return f"{estimate.value:.1f} ± {estimate.std:.1f}"
 
 
 def _literal(text: str) -> str:

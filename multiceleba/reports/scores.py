@@ -6,9 +6,12 @@ from multiceleba.reports.text import paragraphs, printable, table
 from multiceleba.scoring.scores import Estimate, Report
 
 
+def format_spread(estimate: Estimate, sign: str = "") -> str:
+    return f"{estimate.value:{sign}.1f}" + ("" if estimate.std is None else f" ± {estimate.std:.1f}")
+
+
 def format_estimate(estimate: Estimate, sign: str = "") -> str:
-    spread = "" if estimate.std is None else f" ± {estimate.std:.1f}"
-    return f"{estimate.value:{sign}.1f}{spread} [{estimate.low:{sign}4.1f}, {estimate.high:{sign}4.1f}]"
+    return f"{format_spread(estimate, sign)} [{estimate.low:{sign}4.1f}, {estimate.high:{sign}4.1f}]"
 
 
 def format_report(report: Report) -> str:

@@ -22,6 +22,7 @@ class GroupDRO(Method):
     """C: adds C / sqrt(size) to a group's loss when the weights are updated."""
 
     uses_bias_labels = True
+    search = {"weight_lr": (0.001, 0.01, 0.1), "adjustment": (0, 1, 3, 5)}
 
     def setup(self) -> None:
         self.groups = self.data.groups(self.grouping)

@@ -23,6 +23,7 @@ class JTT(Method):
     """How often a mistake occurs in all, lambda_up. (The authors' code adds one more.)"""
 
     presets = {"paper": {"weight_decay": 0.1}, "quick": {"steps": 300}}
+    search = {"first_epochs": (0.5, 1, 2), "repeats": (5, 10, 20, 30, 40, 50, 100)}
 
     def stages(self) -> Iterator[Stage]:
         yield Stage(

@@ -24,6 +24,7 @@ class LfF(Method):
         "paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-4},
         "quick": {"steps": 220, "eval_every": 22},
     }
+    search = {"freeze_backbone": (False, True)}
 
     def setup(self) -> None:
         self.twin = self.context.new_model()

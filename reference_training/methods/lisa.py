@@ -25,6 +25,7 @@ class LISA(Method):
     """How often a step pairs images of one class, not images with the same biases."""
 
     uses_bias_labels = True
+    search = {"mixing": ("mixup", "cutmix"), "same_class": (0.25, 0.5, 0.75)}
 
     def setup(self) -> None:
         self.groups = self.data.groups("class-bias")

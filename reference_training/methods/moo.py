@@ -43,6 +43,7 @@ class MOO(Method):
     presets = {
         "quick": {"optimizer": "sgd", "lr": 6e-4, "weight_decay": 1.0, "averaging": 0.0, "weight_lr": 0.0012}
     }
+    search = {"weight_lr": (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)}
 
     def setup(self) -> None:
         self.groups = self.data.groups(self.grouping)

@@ -15,6 +15,7 @@ from reference_training.methods.groupdro import GroupDRO
 from reference_training.methods.jtt import JTT
 from reference_training.methods.lff import LossHistory, generalised_cross_entropy, relative_difficulty
 from reference_training.methods.lisa import LISA, blended_loss, box_masks
+from reference_training.methods.logit_adjustment import LogitAdjustment
 from reference_training.methods.subg import SUBG
 from reference_training.methods.upsampling import Upsampling
 from reference_training.methods.upweighting import Upweighting
@@ -195,3 +196,10 @@ def test_moco():
     projected = MoCoWeighting(2, 2, "mean", softmax=False)
     projected.update(tensor([[1.0, 0], [0, 2]]), tensor([1.0, 2]), BOTH)
     close(projected.weights, [0.51875, 0.48125])
+
+
+@pytest.mark.parametrize(("tempering", "odds"), [(1, 9), (0.5, 3), (0, 1)])
+def test_logit_adjustment_supplies_the_prior_that_its_sampler_gives(start, tempering, odds):
+    method = start(LogitAdjustment, *cells(90, 90, 10, 10), tempering=tempering)
+    close(method.offsets.exp(), np.array([[odds, 1], [1, odds]]) / (odds + 1))
+    close((drawn(method, 40) < 180).mean(), odds / (odds + 1), 0.01)

@@ -1,0 +1,106 @@
+"""`multiceleba sweep`"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from tyro.conf import arg
+
+from multiceleba import cli
+from multiceleba.errors import UserError, counted
+from multiceleba.leaderboard import Entries
+from multiceleba.names import OFFICIAL, listed
+from reference_training.config import Preset
+
+
+def sweep(
+    methods: Annotated[str | None, arg(metavar="A,B")] = None,
+    table: Literal["1", "2", "7", "8", "9", "A2"] | None = None,
+    preset: Preset = "paper",
+    trials: int = 1,
+    seeds: int = 3,
+    fixed: Annotated[tuple[str, ...], arg(name="set", metavar="NAME=VALUE...")] = (),
+    out: Annotated[Path, arg(metavar="DIR")] = Path("runs", "sweep"),
+    entries: Entries = None,
+    devices: Annotated[str, arg(metavar="A,B", help_behavior_hint="(default: every GPU, else cpu)")] = "",
+    slurm: bool = False,
+    partition: str | None = None,
+    minutes: int = 240,
+    gpus: int = 1,
+    cpus: int = 8,
+    memory_gb: int = 32,
+    benchmark: cli.BenchmarkName = OFFICIAL,
+    root: cli.Root = None,
+) -> None:
+    """Tune methods on validation, repeat the best settings over seeds, and make leaderboard entries.
+
+    Args:
+        methods: Names from `multiceleba list`, or Python files.
+        table: The rows of one of the paper's tables, in place of --methods.
+        preset: The settings to start from.
+        trials: Settings to try for each method: the preset's, then draws from its search ranges.
+        seeds: Seeds for the chosen settings. An entry needs three.
+        fixed: Settings for every run, such as steps=200 model=resnet50. These are not searched.
+        out: The folder of runs. The same command goes on where it stopped.
+        devices: Run one job at a time on each of these.
+        slurm: Submit the jobs to Slurm, and wait for them.
+        partition: Slurm: the partition.
+        minutes: Slurm: a job's time limit, after which it is requeued.
+        gpus: Slurm: 1 GPU for each job, or 0.
+        cpus: Slurm: cores for each job.
+        memory_gb: Slurm: memory for each job.
+    """
+    from multiceleba.benchmark import store
+    from multiceleba.files import resolve_root
+    from multiceleba.scoring.ranking import default_folder
+    from reference_training.sweeps import plan, results, runners
+    from reference_training.sweeps.search import Sweep
+
+    if bool(listed(methods or "")) == bool(table):
+        raise UserError("Give either --methods or --table.")
+    if min(trials, seeds) < 1:
+        raise UserError("--trials and --seeds must be at least 1.")
+    built, settings = store.load(benchmark, root), _settings(fixed)
+    if table:  # The paper trains with two biases, whichever this copy was built with.
+        settings = {"biases": "gender,age"} | settings
+    test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))
+    test.require_every_cell()
+    settings["biases"] = ",".join(built.grouping(settings.get("biases")).bias_names)
+    variants = plan.table_variants(table, preset) if table else list(map(plan.Variant, listed(methods or "")))
+    cluster = runners.Slurm(out / "slurm-logs", partition, minutes, gpus, cpus, memory_gb)
+    search = Sweep(
+        built.record, resolve_root(root), out, preset, cluster if slurm else runners.Local(listed(devices))
+    )
+
+    outcomes = search.run(variants, settings, trials, seeds)
+    for outcome in outcomes:
+        if outcome.is_complete:
+            results.enter(outcome, entries or default_folder(built.record), built, preset)
+    print(results.format_outcomes(outcomes, test, set(settings)))
+    if unfinished := sum(not outcome.is_complete for outcome in outcomes):
+        raise UserError(
+            f"{counted(unfinished, 'method')} did not finish: see the logs in {out}. Run it again to retry."
+        )
+
+
+def _settings(pairs: Sequence[str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        name = name.replace("-", "_")
+        if not equals or name in ("seed", "benchmark"):
+            raise UserError(f"--set takes NAME=VALUE for any setting but seed and benchmark, not {pair!r}.")
+        settings[name] = text
+        with suppress(ValueError):  # What is no number, truth value or none is text.
+            settings[name] = json.loads(text.lower().replace("none", "null"))
+    return settings
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.run("sweep", sweep, arguments)
+
+
+if __name__ == "__main__":
+    main()

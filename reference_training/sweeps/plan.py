@@ -1,0 +1,64 @@
+"""What a sweep compares: its variants, the settings tried for each, and the paper's tables."""
+
+import random
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from typing import Any
+
+from reference_training import methods
+from reference_training.config import search_ranges
+from reference_training.settings import resolve
+
+_TABLE_1 = "erm lff jtt debian upsampling upweighting groupdro subg lisa dfr moo"
+_TABLE_2 = "erm lff upsampling upweighting groupdro subg lisa dfr moo"
+SCORED_WITH = {"2": "gender,age,mouth", "A2": "gender,age,mouth,smiling"}
+"""These tables train with two biases, and only score with more."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One row of a table, and one leaderboard entry."""
+
+    method: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    suffix: str = ""
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, [methods.name_of(methods.find(self.method)).lower(), self.suffix]))
+
+    def trials(self, preset: str, fixed: dict[str, Any], count: int) -> list[dict[str, Any]]:
+        """The preset's own settings, then distinct draws from the search ranges, in a fixed order."""
+        kind, fixed = methods.find(self.method), fixed | self.settings
+        config, method = resolve(kind, preset, fixed)
+        defaults = asdict(config) | asdict(method)
+        ranges = {k: v for k, v in (search_ranges(preset, config) | kind.search).items() if k not in fixed}
+        grid = [dict(zip(ranges, values, strict=True)) for values in product(*ranges.values())]
+        others = [point for point in grid if any(defaults[name] != value for name, value in point.items())]
+        random.Random(0).shuffle(others)
+        return [fixed | point for point in [{}, *others][:count]]
+
+
+def table_variants(table: str, preset: str) -> list[Variant]:
+    if table == "7":
+        rules = ("fixed", "losses", "gradient", "gradnorm", "moco")
+        return [*(Variant("moo", {"rule": rule}, rule) for rule in rules), Variant("moo")]
+    if table == "8":
+        others = {"erm": (), "subg": ("pattern",), "groupdro": ("pattern",), "moo": ("bias", "class-bias")}
+        return [
+            variant
+            for method, groupings in others.items()
+            for variant in (
+                Variant(method),
+                *(Variant(method, {"grouping": by}, f"by-{by}") for by in groupings),
+            )
+        ]
+    if table == "9":  # The rate follows the period, so that the weights move as fast for each.
+        moo = asdict(resolve(methods.find("moo"), preset, {})[1])
+        per_step = moo["weight_lr"] / moo["update_period"]
+        periods = (1, 5, 10, 20, 30)
+        return [
+            Variant("moo", {"update_period": u, "weight_lr": round(per_step * u, 10)}, f"u{u}")
+            for u in periods
+        ]
+    return [Variant(name) for name in {"1": _TABLE_1, "2": _TABLE_2, "A2": "erm groupdro moo"}[table].split()]

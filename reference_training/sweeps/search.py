@@ -1,0 +1,83 @@
+"""Try each variant's settings with one seed, choose on validation, and repeat the winner with the rest."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from multiceleba.benchmark.record import Record
+from multiceleba.files import to_json
+from reference_training import methods
+from reference_training.settings import resolve
+from reference_training.sweeps.job import Job
+from reference_training.sweeps.plan import Variant
+from reference_training.training import input_hashes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    variant: Variant
+    tried: int
+    """How many settings finished, and so took part in the choice."""
+    settings: dict[str, Any]
+    runs: list[Job]
+    """The chosen settings' seeds. Empty if no setting finished."""
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.runs) and all(job.is_finished for job in self.runs)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    benchmark: Record
+    root: Path
+    out: Path
+    preset: str
+    runner: Callable[[Sequence[Job]], None]
+
+    def run(
+        self, variants: Sequence[Variant], fixed: dict[str, Any], trials: int, seeds: int
+    ) -> list[Outcome]:
+        candidates = [variant.trials(self.preset, fixed, trials) for variant in variants]
+        self._finish(
+            [self._job(v, s, 0) for v, tried in zip(variants, candidates, strict=True) for s in tried]
+        )
+        outcomes = [self._choose(v, tried, seeds) for v, tried in zip(variants, candidates, strict=True)]
+        self._finish([job for outcome in outcomes for job in outcome.runs])
+        return outcomes
+
+    def _finish(self, jobs: list[Job]) -> None:
+        """Finished runs are skipped, and a killed one gets a second chance, from its checkpoint."""
+        pending = list({job.folder.path: job for job in jobs if not job.is_finished}.values())
+        if pending:
+            self.runner(pending)
+        if interrupted := [job for job in pending if not job.is_finished and job.folder.checkpoints.exists()]:
+            self.runner(interrupted)
+
+    def _choose(self, variant: Variant, candidates: list[dict[str, Any]], seeds: int) -> Outcome:
+        finished = [settings for settings in candidates if self._job(variant, settings, 0).is_finished]
+        if not finished:
+            return Outcome(variant, 0, {}, [])
+        best = max(finished, key=lambda settings: _validation_score(self._job(variant, settings, 0)))
+        return Outcome(
+            variant, len(finished), best, [self._job(variant, best, seed) for seed in range(seeds)]
+        )
+
+    def _job(self, variant: Variant, settings: dict[str, Any], seed: int) -> Job:
+        """Its folder is named by all that defines the run, so tables share runs and none is stale."""
+        kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.name}
+        config, method = resolve(kind, self.preset, settings)
+        identity = [asdict(config), asdict(method), input_hashes(kind, config), self.benchmark.fingerprint]
+        folder = f"{methods.name_of(kind)}-{hashlib.sha256(to_json(identity)).hexdigest()[:8]}-seed{seed}"
+        places = {"root": str(self.root), "out": str(self.out.absolute() / folder)}
+        return Job({"method": variant.method, "preset": self.preset, **places, **settings, "seed": seed})
+
+
+def _validation_score(job: Job) -> float:
+    """By the metric that chose its checkpoint. A run that kept its last one is judged without the groups."""
+    rule = job.folder.read_record().settings["select"]
+    metrics = json.loads(job.folder.scores.read_bytes())["val"]["metrics"]
+    return metrics["indist" if rule == "last" else rule]["value"]

@@ -1,0 +1,112 @@
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from multiceleba import UserError
+from reference_training import loop, methods, train
+from reference_training.settings import resolve
+from reference_training.sweeps import runners
+from reference_training.sweeps.plan import Variant, table_variants
+
+pytestmark = pytest.mark.usefixtures("quick_reports")
+
+
+@pytest.fixture
+def command(toy_root):
+    place = ("--root", toy_root, "--benchmark", "toy", "--entries", "entries", "--preset", "quick")
+    return (
+        "sweep",
+        *place,
+        "--set",
+        "model=mlp",
+        "resolution=8",
+        "steps=12",
+        "eval-every=6",
+        "precision=float32",
+    )
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Jobs run in this process, which is much faster. The list has their folders' names."""
+    names = []
+
+    def run(self, jobs):
+        for job in jobs:
+            names.append(job.folder.path.name)
+            with suppress(UserError, KeyboardInterrupt):
+                train(**job.arguments)
+
+    monkeypatch.setattr(runners.Local, "__call__", run)
+    return names
+
+
+def test_it_chooses_on_validation_makes_entries_and_repeats_nothing(command, cli, trained):
+    options = ("--methods", "upsampling", "--trials", "3")
+    cli(*command, *options, "--seeds", "1")
+    trials = [Path("runs/sweep", name) for name in trained]
+    # The second is made the best on validation, and the worst on test.
+    for position, folder in enumerate(trials):
+        scores = json.loads((folder / "scores.json").read_text())
+        scores["val"]["metrics"]["worst"]["value"] = [10, 30, 20][position]
+        scores["test"]["metrics"]["worst"]["value"] = [99, 0, 99][position]
+        (folder / "scores.json").write_text(json.dumps(scores))
+    printed = cli(*command, *options)
+    assert trained[3:] == [trials[1].name.replace("seed0", f"seed{seed}") for seed in (1, 2)]
+    entry = json.loads(Path("entries/upsampling-quick/entry.json").read_text())
+    assert entry["settings"]["lr"] == json.loads((trials[1] / "config.json").read_text())["settings"]["lr"]
+    assert (entry["seeds"], entry["notes"]) == ([0, 1, 2], "The best on validation of 3 settings.")
+    assert cli(*command, *options) == printed
+    assert len(trained) == 5
+
+
+def test_a_killed_run_is_resumed(command, cli, trained, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    save = loop.checkpoint.save
+
+    def save_and_die_once(*arguments):
+        save(*arguments)
+        monkeypatch.setattr(loop.checkpoint, "save", save)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop.checkpoint, "save", save_and_die_once)
+    assert "UNFINISHED" not in cli(*command, "--methods", "erm", "--seeds", "1")
+    assert trained == [trained[0]] * 2
+
+
+def test_in_real_processes_a_crash_takes_only_its_own_method(command, cli_error, capsys):
+    Path("crash.py").write_text(
+        "import os\nimport reference_training\n\n"
+        "class Crash(reference_training.Method):\n    def setup(self):\n        os._exit(3)\n"
+    )
+    assert "1 method did not finish" in cli_error(
+        *command, "--methods", "crash.py,erm", "--seeds", "1", "--devices", "cpu,cpu"
+    )
+    assert [path.parent.name[:3] for path in Path("runs/sweep").glob("*/scores.json")] == ["erm"]
+    assert "UNFINISHED" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("preset", ["paper", "quick"])
+def test_every_methods_trials_are_valid_and_distinct(preset):
+    for name in methods.summaries():
+        trials = Variant(name).trials(preset, {}, 9)
+        assert len({repr(resolve(methods.find(name), preset, trial)) for trial in trials}) == 9
+        assert Variant(name).trials(preset, {}, 4) == [{}, *trials[1:4]]
+    assert {trial["lr"] for trial in Variant("moo").trials(preset, {"lr": 0.5}, 9)} == {0.5}
+
+
+@pytest.mark.parametrize(("table", "rows"), {"1": 11, "2": 9, "7": 6, "8": 8, "9": 5, "A2": 3}.items())
+def test_each_table_has_the_papers_rows(table, rows):
+    variants = table_variants(table, "paper")
+    distinct = {repr(resolve(methods.find(v.method), "paper", v.settings)) for v in variants}
+    assert len({variant.name for variant in variants}) == len(distinct) == rows
+
+
+def test_table_a2_trains_with_two_biases_and_scores_with_four(command, cli, trained):
+    assert "CCCC" in cli(*command, "--table", "A2", "--seeds", "1")
+    assert (
+        json.loads(Path("runs/sweep", trained[-1], "config.json").read_text())["settings"]["biases"]
+        == "gender,age"
+    )
