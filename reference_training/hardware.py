@@ -12,6 +12,7 @@ from multiceleba.errors import UserError
 from reference_training.config import Precision
 
 _STEPS_WORTH_COMPILING = 3000
+_CAN_COMPILE = hasattr(torch.nn.Module, "compile")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Hardware:
     @classmethod
     def choose(cls, device: str | None, precision: Precision, compile: bool | None, steps: int) -> "Hardware":
         chosen = _device(device)
+        if compile and not _CAN_COMPILE:
+            raise UserError("Compiling needs torch 2.1 or later.")
         return cls(
             chosen,
             bfloat16=_is_faster_in_bfloat16(chosen) if precision == "auto" else precision == "bfloat16",
@@ -69,7 +72,7 @@ def _is_faster_in_bfloat16(device: torch.device) -> bool:
 
 
 def _is_worth_compiling(device: torch.device, steps: int) -> bool:
-    if device.type != "cuda" or steps < _STEPS_WORTH_COMPILING or not hasattr(torch.nn.Module, "compile"):
+    if device.type != "cuda" or steps < _STEPS_WORTH_COMPILING or not _CAN_COMPILE:
         return False
     try:  # The compiler needs Triton and a C compiler, which not every machine has.
         torch.compile(torch.neg)(torch.zeros(2, device=device))

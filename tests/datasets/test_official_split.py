@@ -3,11 +3,13 @@
 import hashlib
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from multiceleba import MultiCelebA, UserError
+from multiceleba.benchmark import store
 
 SPLITS = ["train", "val", "test"]
 SETTINGS = ["gender,age", "gender,age,mouth", "gender,age,mouth,smiling"]
@@ -87,8 +89,7 @@ def test_the_sample_weights_indist_by_the_full_training_set(sample_root, expecte
     assert "partial" in str(report)
 
 
-def test_a_list_of_ids_rebuilds_the_sample(sample_root, real_celeba, cli, tmp_path):
-    parts = [MultiCelebA(sample_root, split) for split in SPLITS]
-    (tmp_path / "ids.txt").write_text("\n".join(i for part in parts for i in part.metadata["image_id"]))
-    cli("build", "--source", real_celeba, "--ids", "ids.txt")
-    assert MultiCelebA().split.benchmark.record.fingerprint == parts[0].split.benchmark.record.fingerprint
+def test_the_shipped_list_of_ids_rebuilds_the_sample(sample_root, real_celeba, cli):
+    ids = Path(__file__).parents[2] / "benchmarks" / "sample-ids.txt"
+    cli("build", "--source", real_celeba, "--labels-only", "--ids", ids)
+    assert store.load().record.fingerprint == store.load(root=sample_root).record.fingerprint
