@@ -6,6 +6,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -73,11 +74,7 @@ class Loop:
             "average": None if evaluated is model else evaluated,
         }
         path = self._checkpoints and self._checkpoints / f"stage-{index + 1}.safetensors"
-        self.progress.earlier_steps, self.progress.step, self.progress.stopped = (
-            self.progress.total_steps,
-            0,
-            False,
-        )
+        self.progress = replace(self.progress, earlier_steps=self.progress.total_steps, step=0, stopped=False)
         if path and path.exists():
             self.progress = checkpoint.restore(path, state, self._context.hardware.device)
             log.info("Resuming stage %d at step %d.", index + 1, self.progress.step)
@@ -87,9 +84,8 @@ class Loop:
         progress, saved_at = self.progress, time.monotonic()
         validations = self._validation_steps(stage.steps)
         pauses = sorted({*validations, *range(0, stage.steps, _STEPS_BETWEEN_SYNCS), 0})
-        batches = islice(
-            stage.sampler(np.random.default_rng([self._config.seed, index])), progress.step, None
-        )
+        rng = np.random.default_rng([self._config.seed, index])
+        batches = islice(stage.sampler(rng), progress.step, None)
         with _progress_bar(index, stage.steps, progress.step) as bar:
             for start, end in pairwise(pauses):
                 if start < progress.step or progress.stopped:
@@ -115,9 +111,8 @@ class Loop:
                 raise UserError("The method's sampler ran out. It must yield batches without end.")
             self._schedule(step, total)
             losses.append(method.step(self._context.train.batch(rows, step)))
-            if (
-                average is not method.model
-            ):  # A plain mean at first, so that the initial weights do not linger.
+            if average is not method.model:
+                # A plain mean at first, so that the initial weights do not linger.
                 _move_average(average, method.model, min(self._config.averaging, step / (step + 1)))
             bar.update()
         self._account(torch.stack(losses))
@@ -174,9 +169,8 @@ class Loop:
         return f"val unbiased {row['unbiased']:.1f}, worst {row['worst']:.1f}"
 
     def _seed(self, *place: int) -> None:
-        torch.manual_seed(
-            int(np.random.SeedSequence(self._config.seed, spawn_key=place).generate_state(1)[0])
-        )
+        sequence = np.random.SeedSequence(self._config.seed, spawn_key=place)
+        torch.manual_seed(int(sequence.generate_state(1)[0]))
 
     def _diverged(self, symptom: str) -> UserError:
         return UserError(

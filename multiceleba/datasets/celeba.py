@@ -77,7 +77,8 @@ def build(recipe: Recipe, root: Path) -> Benchmark:
     else:
         shares = recipe.guiding or (PAPER_SHARE,)
         table = with_shares(table, grouping, shares, recipe.seed)
-        name = name or derived_name("celeba", grouping, shares, recipe.seed)
+        guided = [f"{bias.name}{bias.guiding[1]}" for bias in grouping.biases]
+        name = name or derived_name(["celeba", target.name, *guided], shares, recipe.seed)
         finer = PAPER_SETTINGS if set(NAMED_BIASES) <= set(attributes) else ()
         settings = (grouping.bias_names, *finer)
 

@@ -98,7 +98,10 @@ def open_copy(path: Path) -> Copy:
     path = path.absolute()
     is_list = path.is_file() and path.suffix.lower() in (".txt", ".csv")
     copy = Copy(
-        path.parent if is_list else path, IMAGE_FOLDER, skipped=("img_celeba", "img_align_celeba_png")
+        path.parent if is_list else path,
+        _ATTRIBUTE_LIST,
+        IMAGE_FOLDER,
+        skipped=("img_celeba", "img_align_celeba_png"),
     )
     is_part = copy.path.stem.lower() in (IMAGE_FOLDER, "img", "anno", "eval")
     if is_part and not all(

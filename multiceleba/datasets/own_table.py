@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,14 @@ import pandas as pd
 from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Attribute, Record
 from multiceleba.benchmark.table import SPLIT_CODES, SPLITS, Benchmark
-from multiceleba.datasets.recipe import Recipe, choose_biases, mark_available, with_biases, with_shares
+from multiceleba.datasets.recipe import (
+    Recipe,
+    choose_biases,
+    derived_name,
+    mark_available,
+    with_biases,
+    with_shares,
+)
 from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.names import ID_COLUMNS, OFFICIAL, file_safe, fold, listed
 from multiceleba.sources.images import ImageSource
@@ -49,15 +55,10 @@ def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
     if "person" in roles:
         table["person"] = pd.factorize(raw[roles["person"]], sort=True)[0]
     attributes = []
-    for column in map(str, raw):
-        is_label = raw[column].notna().all() and raw[column].nunique() <= min(100, len(raw) // 4)
-        if column in roles.values() or not (fold(column) in wanted or (is_label and fold(column))):
-            continue
-        with (
-            nullcontext() if fold(column) in wanted else suppress(UserError)
-        ):  # A mere candidate may be unfit.
-            attribute, table_column = _encode(raw[column])
-            table[attribute.column] = table_column
+    for column in raw.columns:
+        if fold(column) in wanted or (column not in roles.values() and _is_candidate(raw[column])):
+            attribute, codes = _encode(raw[column])
+            table[attribute.column] = codes
             attributes.append(attribute)
 
     table = table.sort_values("image_id", ignore_index=True)
@@ -81,9 +82,7 @@ def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
 def _default_name(path: Path, recipe: Recipe, root: Path) -> str:
     """After the file. Many are called metadata.csv, so one must not replace another's benchmark."""
     stem = re.sub(r"[^a-z0-9._]+", "-", path.stem.lower()).strip("-._") or "table"
-    name = "-".join(
-        [stem, *map(str, recipe.guiding or ()), *[f"seed{recipe.seed}"] * (recipe.seed is not None)]
-    )
+    name = derived_name([stem], recipe.guiding or (), recipe.seed)
     if any(r.name == name and r.recipe.get("table") != str(path.absolute()) for r in store.records(root)):
         raise UserError(f"A benchmark named {name} was built from other files. Give this one a --name.")
     return name
@@ -154,16 +153,25 @@ def _splits(column: pd.Series, path: Path) -> pd.Series:
     return codes.astype(np.int8)
 
 
-def _encode(column: pd.Series, is_target: bool = False) -> tuple[Attribute, np.ndarray]:
-    """Number a column's values in sorted order. Letter case, and 1 against 1.0, make no difference."""
+def _is_candidate(column: pd.Series) -> bool:
+    """Whether a column that was not asked for looks like a label, and not like a note or a measurement."""
+    is_usable = bool(fold(column.name)) and not column.hasnans
+    return is_usable and 2 <= _comparable(column).nunique() <= min(100, len(column) // 4)
+
+
+def _comparable(column: pd.Series) -> pd.Series:
+    """Letter case, and 1 against 1.0, make no difference."""
     numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
-    is_numeric = numbers.notna().all()
-    codes, values = pd.factorize(numbers if is_numeric else column.str.lower(), sort=True)
+    return numbers if numbers.notna().all() else column.str.lower()
+
+
+def _encode(column: pd.Series, is_target: bool = False) -> tuple[Attribute, np.ndarray]:
+    """Number a column's values in sorted order."""
+    codes, values = pd.factorize(_comparable(column), sort=True)
     original = str(column.name)
     if not 2 <= len(values) <= MAX_VALUES:
         raise UserError(f"{original} has {counted(len(values), 'value')}; a label needs 2 to {MAX_VALUES:,}.")
     name = f"{original}_label" if original in _RESERVED_NAMES and not is_target else original
-    names = tuple(f"{original}={value:g}" if is_numeric else value for value in values)
-    return Attribute(
-        name, original, names, numbers=tuple(map(float, values)) if is_numeric else ()
-    ), codes.astype(np.int16)
+    numbers = tuple(map(float, values)) if pd.api.types.is_numeric_dtype(values) else ()
+    names = tuple(f"{original}={number:g}" for number in numbers) or tuple(values)
+    return Attribute(name, original, names, numbers=numbers), codes.astype(np.int16)

@@ -74,11 +74,10 @@ def with_shares(
     return subsample(table, grouping, quotas_for_shares(grouping, supply, shares), seed)
 
 
-def derived_name(data_set: str, grouping: Grouping, shares: Sequence[float], seed: int | None) -> str:
+def derived_name(parts: Sequence[str], shares: Sequence[float], seed: int | None) -> str:
     """A name that differs whenever the recipe does, such as `celeba-smiling-gender0-age1-0.953`."""
-    biases = [f"{bias.name}{bias.guiding[-1]}" for bias in grouping.biases]
     drawn = [] if seed is None else [f"seed{seed}"]
-    return "-".join([data_set, grouping.target.name, *biases, *map(str, shares), *drawn]).lower()
+    return "-".join([*parts, *map(str, shares), *drawn]).lower()
 
 
 def mark_available(table: pd.DataFrame, at_hand: pd.Series, partial: bool, place: object) -> pd.DataFrame:

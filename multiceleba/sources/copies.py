@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +14,7 @@ from multiceleba.errors import UserError
 from multiceleba.files import existing
 from multiceleba.sources.images import index_zip, open_zip
 
-_DEPTH = 7  # kagglehub's cache is the deepest layout.
+_DEPTH = 8  # kagglehub's cache is the deepest layout.
 
 
 @dataclass(frozen=True)
@@ -31,25 +31,36 @@ class FoundImages:
 
 
 class Copy:
-    """Everything under a folder or in a zip. Names are matched in lower case, the shallowest first."""
+    """The files under a folder or in a zip. Names are matched in lower case, the shallowest first.
 
-    def __init__(self, path: Path, image_folder: str, skipped: Collection[str] = ()) -> None:
+    A folder may hold many data sets. The copy is the one around the first file named `anchor`.
+    """
+
+    def __init__(self, path: Path, anchor: str, image_folder: str, skipped: Collection[str] = ()) -> None:
         self.path = existing(path).absolute()
         self._image_folder = image_folder
         self._skipped = skipped
         self._listings: dict[Path, list[zipfile.ZipInfo]] = {}
+        found = next(
+            (p for p in self._walk(self.path) if p.stem.lower() == anchor and p.suffix != ".zip"), None
+        )
+        self._is_unpacked = found is not None
+        base = self.path if found is None else found.parent
+        if base != self.path and base.name.lower().startswith("anno"):
+            base = base.parent
+        self._paths = list(self._walk(base))
 
     def files(self, *names: str) -> list[FoundFile]:
-        found = [FoundFile(str(p), p.read_bytes) for p in self._paths if p.name.lower() in names]
-        is_unpacked = any(path.name.lower().startswith("list_") for path in self._paths)
-        # Lists lie together, so beside unpacked ones a zip is left unopened: it is large, and may be broken.
-        for archive in () if found or is_unpacked else self._archives():
-            found += [
-                FoundFile(f"{member.filename} in {archive}", partial(_extract, archive, member))
-                for member in self._members(archive)
-                if member.filename.rpartition("/")[2].lower() in names
+        if self._is_unpacked:  # A zip beside it is left unopened: it is large, and may be broken.
+            return [
+                FoundFile(str(path), path.read_bytes) for path in self._paths if path.name.lower() in names
             ]
-        return found
+        return [
+            FoundFile(f"{member.filename} in {archive}", partial(_extract, archive, member))
+            for archive in self._archives()
+            for member in self._members(archive)
+            if member.filename.rpartition("/")[2].lower() in names
+        ]
 
     def images(self) -> FoundImages | None:
         """The fullest set of images, since a half-unpacked folder often lies beside its zip."""
@@ -71,13 +82,11 @@ class Copy:
             raise broken
         return None
 
-    @cached_property
-    def _paths(self) -> list[Path]:
-        level, paths = [self.path], [self.path]
+    def _walk(self, top: Path) -> Iterator[Path]:
+        level = [top]
         for _ in range(_DEPTH):
+            yield from level
             level = [child for folder in level for child in self._children(folder)]
-            paths += level
-        return paths
 
     def _children(self, folder: Path) -> list[Path]:
         if folder.name.lower() == self._image_folder:  # Listing it is slow, and only its twin matters.
@@ -85,7 +94,8 @@ class Copy:
         if folder.name.lower() in self._skipped or not folder.is_dir() or not os.access(folder, os.R_OK):
             return []
         with os.scandir(folder) as entries:
-            return sorted(Path(e) for e in entries if not e.name.startswith(".") and not _is_image(e.name))
+            wanted = (e for e in entries if e.is_dir() or e.name.lower().endswith((".txt", ".csv", ".zip")))
+            return sorted(Path(entry) for entry in wanted if not entry.name.startswith("."))
 
     def _archives(self) -> Iterator[Path]:
         for path in self._paths:

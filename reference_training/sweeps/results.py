@@ -25,7 +25,9 @@ def enter(outcome: Outcome, entries: Path, benchmark: Benchmark, suffix: str) ->
     known, files = describe_runs([job.folder.path for job in outcome.runs], benchmark.record)
     known["method"] = outcome.variant.name
     known["notes"] = f"The best on validation of {counted(outcome.tried, 'setting')}."
-    description = Description(**{"pretraining": "a local file", "code": "the submitter's own"} | known)
+    known.setdefault("pretraining", "a local file")
+    known.setdefault("code", "the submitter's own")
+    description = Description(**known)
     try:
         if not folder.exists():
             write_entry(folder, description, files, benchmark)

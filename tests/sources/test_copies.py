@@ -98,6 +98,15 @@ def unpacked_beside_a_broken_zip(copy):
     (copy / "identity_CelebA.txt").unlink()
 
 
+def beside_another_copy(copy):
+    """The other has more images, and they are not this copy's."""
+    (copy.parent / "other").mkdir()
+    with zipfile.ZipFile(copy.parent / "other" / ZIP, "w") as archive:
+        for number in range(1, 400):
+            archive.writestr(f"img_align_celeba/{number:06d}.jpg", b"")
+    return copy.parent
+
+
 def read_only(copy):
     for path in [*copy.iterdir(), copy]:
         path.chmod(0o555)
@@ -116,6 +125,7 @@ LAYOUTS = {
     "csv with semicolons and LF": lambda copy: as_csv(copy, ";", "\n"),
     "half unpacked": half_unpacked,
     "unpacked beside a broken zip": unpacked_beside_a_broken_zip,
+    "beside another copy": beside_another_copy,
     "read only": read_only,
     "no count line": lambda copy: edit(copy / ATTRIBUTES, lambda lines: lines[1:]),
     "LF": lambda copy: edit(copy / ATTRIBUTES, lambda lines: [line.rstrip() + "\n" for line in lines]),
