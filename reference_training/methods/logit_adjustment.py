@@ -27,8 +27,11 @@ class LogitAdjustment(Method):
     """Cells are drawn by their size to this power: 1 is ordinary sampling, and 0 balanced."""
 
     uses_bias_labels = True
-    presets = {"paper": {"lr": 1e-3, "weight_decay": 0.01}}
-    search = {"strength": (0.8, 1.0, 1.2), "tempering": (0.5, 0.75, 1.0)}
+    presets = {
+        "paper": {"lr": 1e-3, "weight_decay": 0.01},
+        "quick": {"lr": 6e-4, "strength": 1.1, "tempering": 0.75},
+    }
+    search = {"strength": (0.9, 1.0, 1.1, 1.2), "tempering": (0.5, 0.75, 1.0)}
 
     def setup(self) -> None:
         cells, self.contexts = self.data.groups("class-bias"), self.data.groups("bias")
