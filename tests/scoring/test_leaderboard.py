@@ -179,3 +179,9 @@ def test_the_papers_rows_add_up_except_where_noted():
     for method, _, *cells in map(str.split, text.strip().splitlines()):
         unbiased, *groups = (float(cell.partition("±")[0]) for cell in cells[:5])
         assert abs(np.mean(groups) - unbiased) < 0.11 or f"{method}'s" in note
+
+
+def test_the_shipped_entries_pass_the_check(sample_root, cli):
+    shipped = Path(__file__).parents[2] / "benchmarks" / "leaderboard" / "multiceleba-partial"
+    printed = cli("leaderboard", "check", "--root", sample_root, "--entries", shipped)
+    assert printed.count(" ok ") == len(list(shipped.iterdir()))
