@@ -34,7 +34,7 @@ def export(
 
     built = store.load(benchmark, root)
     record = built.record
-    out = out or Path(f"{record.name}{'-partial' * record.partial}-{format}")
+    out = out or Path(f"{record.folder_name}-{format}")
     with new_folder(out) as draft:
         import_module(f"multiceleba.exports.{format}").write(
             [built.split(name, biases) for name in SPLITS], draft

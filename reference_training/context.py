@@ -35,7 +35,7 @@ class Context:
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.train) / self.config.batch_size)
+        return _epoch_steps(self.config, len(self.train))
 
     @property
     def steps(self) -> int:
@@ -67,4 +67,8 @@ class Context:
 
 
 def total_steps(config: Config, images: int) -> int:
-    return config.steps or math.ceil((config.epochs or 0) * math.ceil(images / config.batch_size))
+    return config.steps or math.ceil((config.epochs or 0) * _epoch_steps(config, images))
+
+
+def _epoch_steps(config: Config, images: int) -> int:
+    return math.ceil(images / config.batch_size)

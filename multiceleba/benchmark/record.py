@@ -33,7 +33,7 @@ class Attribute:
 
     @property
     def title(self) -> str:
-        return self.name if self.name == self.original_name else f"{self.name} ({self.original_name})"
+        return both_names(self.name, self.original_name)
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,15 @@ class Record:
     @property
     def title(self) -> str:
         return marked(self.name, self.partial, self.synthetic)
+
+    @property
+    def folder_name(self) -> str:
+        """So that what is made from a partial benchmark never lies with the full one's."""
+        return self.name + "-partial" * self.partial
+
+
+def both_names(name: str, original_name: str) -> str:
+    return name if name == original_name else f"{name} ({original_name})"
 
 
 def marked(name: str, partial: bool, synthetic: bool) -> str:

@@ -20,6 +20,7 @@ from multiceleba.datasets.recipe import (
     choose_biases,
     derived_name,
     mark_available,
+    requested_names,
     with_biases,
     with_shares,
 )
@@ -47,7 +48,7 @@ PAPER_QUOTAS = np.array([(16_220, 44_582), (800, 2_200), (800, 2_200), (40, 110)
 def build(recipe: Recipe, root: Path) -> Benchmark:
     # Mistakes in the request are found before 1.4 GB is downloaded.
     target, attributes = _describe(celeba_files.ATTRIBUTES, recipe.target)
-    find_attributes([target, *attributes], [part.partition("=")[0] for part in _biases(recipe).split(",")])
+    find_attributes([target, *attributes], requested_names(_biases(recipe)))
     name = recipe.name and file_safe(recipe.name)
     if recipe.source and recipe.mirror:
         raise UserError("Give either --source, a copy on disk, or --mirror, an address to download from.")

@@ -15,11 +15,12 @@ from multiceleba.datasets.recipe import (
     choose_biases,
     derived_name,
     mark_available,
+    requested_names,
     with_biases,
     with_shares,
 )
 from multiceleba.errors import UserError, counted, unknown_name
-from multiceleba.names import ID_COLUMNS, OFFICIAL, file_safe, fold, listed
+from multiceleba.names import ID_COLUMNS, OFFICIAL, file_safe, fold
 from multiceleba.sources.images import ImageSource
 from multiceleba.tabular import read_table
 
@@ -44,7 +45,7 @@ def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
     if recipe.ids or recipe.mirror or (recipe.seed is not None and recipe.guiding is None):
         raise UserError("With --table, --ids and --mirror do not apply, and --seed needs --guiding.")
     raw = _read(path)
-    wanted = [fold(part.partition("=")[0]) for part in listed(recipe.biases)]
+    wanted = [fold(bias) for bias in requested_names(recipe.biases)]
     roles = _find_roles([column for column in raw.columns if fold(column) not in wanted], path, recipe.target)
     needed = [column for column in raw if column in roles.values() or fold(column) in wanted]
     _require_filled(raw[needed], roles["image path"], path)

@@ -29,12 +29,17 @@ class Recipe:
     ids: Path | None = None
 
 
+def requested_names(request: str) -> list[str]:
+    """The names in a request such as `gender,Young=1`."""
+    return [part.partition("=")[0] for part in listed(request)]
+
+
 def choose_biases(
     table: pd.DataFrame, target: Attribute, attributes: Sequence[Attribute], request: str
 ) -> Grouping:
     """Settle each named bias's guiding values. `Young=1` names the value that goes with class 1."""
     parts = [part.partition("=") for part in listed(request)]
-    names = [name for name, _, _ in parts]
+    names = requested_names(request)
     if {fold(target.name), fold(target.original_name)} & set(map(fold, names)):
         raise UserError(f"{target.title} is the target, so it cannot be a bias too.")
     train = table[table["split"] == 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from multiceleba.benchmark.record import both_names
 from multiceleba.reports.text import paragraphs, printable, table
 from multiceleba.shortcuts.analysis import Analysis
 from multiceleba.shortcuts.screen import Screened
@@ -51,7 +52,7 @@ def format_analysis(analysis: Analysis) -> str:
 
 
 def _title(result: Screened) -> str:
-    return result.name if result.name == result.original_name else f"{result.name} ({result.original_name})"
+    return both_names(result.name, result.original_name)
 
 
 def _shares(result: Screened) -> str:

@@ -29,7 +29,7 @@ class Leaderboard:
 
 
 def default_folder(record: Record) -> Path:
-    return Path("benchmarks", "leaderboard", record.name + "-partial" * record.partial)
+    return Path("benchmarks", "leaderboard", record.folder_name)
 
 
 def rank(folder: Path, benchmark: Benchmark) -> Leaderboard:
