@@ -40,7 +40,7 @@ def sweep(
         methods: Names from `multiceleba list`, or Python files.
         table: The rows of one of the paper's tables, in place of --methods.
         preset: The settings to start from.
-        trials: Settings to try for each method: the preset's, then draws from its search ranges.
+        trials: Settings to try for each method: the preset's, then its recipes and search ranges.
         seeds: Seeds for the chosen settings. An entry needs three.
         fixed: Settings for every run, such as steps=200 model=resnet50. These are not searched.
         out: The folder of runs. The same command goes on where it stopped.

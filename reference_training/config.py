@@ -68,17 +68,18 @@ class Config:
     """Stop after this many epochs without a new best. None: never."""
 
 
+AVERAGED_ADAMW = {"optimizer": "adamw", "lr": 3e-4, "weight_decay": 0.05, "averaging": 0.97}
+# Strong decay keeps small cells from being learnt by heart. It shrinks the weights too fast to average them.
+DECAYED_SGD = {"optimizer": "sgd", "lr": 1.2e-3, "weight_decay": 0.5, "averaging": 0.0}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},  # Config's defaults are the paper's, for MOO on MultiCelebA.
     "quick": {
         "resolution": 112,
         "batch_size": 128,
         "steps": 400,
-        "optimizer": "adamw",
-        "lr": 3e-4,
-        "weight_decay": 0.05,
+        **AVERAGED_ADAMW,
         "schedule": "cosine",
-        "averaging": 0.97,
         "flip": True,
         "shift": 4,
         "eval_every": 40,

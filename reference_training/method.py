@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 import torch.nn.functional as F
 
+from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD
 from reference_training.context import Context
 from reference_training.examples import Batch, Sampler
 
@@ -34,6 +35,8 @@ class Method:
     trains_on_validation: ClassVar[bool] = False
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """For each preset, the settings that differ for this method."""
+    recipes: ClassVar[tuple[dict[str, Any], ...]] = (AVERAGED_ADAMW, DECAYED_SGD)
+    """Settings that belong together, which a quick sweep tries before anything else."""
     search: ClassVar[dict[str, tuple[Any, ...]]] = {}
     """The values that a sweep tries, beside those for the learning rate and the weight decay."""
 

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 
 from multiceleba.errors import UserError
-from reference_training.config import Count, NonNegative
+from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD, Count, NonNegative
 from reference_training.examples import Batch, GroupBy, Sampler
 from reference_training.method import Method
 from reference_training.methods import WeightRule
@@ -38,11 +38,9 @@ class MOO(Method):
     """Whose gradnorm and moco."""
 
     uses_bias_labels = True
-    # Strong decay keeps the smallest cells from being learnt by heart. The group weights run away when
-    # gradients are noisy, so their rate falls with the batch size.
-    presets = {
-        "quick": {"optimizer": "sgd", "lr": 6e-4, "weight_decay": 1.0, "averaging": 0.0, "weight_lr": 0.0012}
-    }
+    recipes = (DECAYED_SGD | {"lr": 6e-4, "weight_decay": 1.0}, AVERAGED_ADAMW)  # Its loss sums two classes.
+    # The group weights run away when gradients are noisy, so their rate falls with the batch size.
+    presets = {"quick": recipes[0] | {"weight_lr": 0.0012}}
     search = {"weight_lr": (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)}
 
     def setup(self) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
+from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD
 from reference_training.examples import Batch, GroupBy
 from reference_training.method import Method
 
@@ -18,6 +19,7 @@ class Upweighting(Method):
 
     uses_bias_labels = True
     presets = {"paper": {"lr": 1e-4}}
+    recipes = (AVERAGED_ADAMW, DECAYED_SGD | {"lr": 1.5e-4, "weight_decay": 4.0})  # For 8 times the gradient.
 
     def setup(self) -> None:
         self.groups = self.data.groups(self.grouping)

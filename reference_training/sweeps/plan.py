@@ -28,15 +28,20 @@ class Variant:
         return "-".join(filter(None, [methods.name_of(methods.find(self.method)).lower(), self.suffix]))
 
     def trials(self, preset: str, fixed: dict[str, Any], count: int) -> list[dict[str, Any]]:
-        """The preset's own settings, then distinct draws from the search ranges, in a fixed order."""
+        """The preset's own settings, the method's recipes, then draws from the search ranges, in a fixed order."""
         kind, fixed = methods.find(self.method), fixed | self.settings
         config, method = resolve(kind, preset, fixed)
         defaults = asdict(config) | asdict(method)
         ranges = {k: v for k, v in (search_ranges(preset, config) | kind.search).items() if k not in fixed}
         grid = [dict(zip(ranges, values, strict=True)) for values in product(*ranges.values())]
-        others = [point for point in grid if any(defaults[name] != value for name, value in point.items())]
-        random.Random(0).shuffle(others)
-        return [fixed | point for point in [{}, *others][:count]]
+        random.Random(0).shuffle(grid)
+        recipes = [
+            recipe for recipe in kind.recipes if preset == "quick" and not recipe.keys() & fixed.keys()
+        ]
+        distinct = {tuple(defaults.values()): fixed}
+        for point in (*recipes, *grid):
+            distinct.setdefault(tuple((defaults | point).values()), fixed | point)
+        return list(distinct.values())[:count]
 
 
 def table_variants(table: str, preset: str) -> list[Variant]:
