@@ -13,15 +13,21 @@ NAME = "generated"
 FULL_SIZES = (66_952, 19_867, 19_962)
 
 
-def build_generated(root, sizes=FULL_SIZES):
-    """500 images repeat, so scores mean nothing. Noise brings each to 6 kB, near CelebA's 7."""
+def write_generated(folder, sizes, with_images=True):
+    """A copy in CelebA's layout. 500 images repeat, so scores mean nothing. Each is 6 kB, near CelebA's 7."""
     rng = np.random.default_rng(0)
     labels = synthetic.draw_labels(sizes, 0.5, rng)
     # Equal cells, so that subsampling to equal shares keeps the training set whole.
     for bit, column in enumerate(["High_Cheekbones", "Male", "Young"]):
         labels[column] = np.arange(len(labels)) >> bit & 1
+    if not with_images:
+        return synthetic.write_lists(folder, labels)
     faces = (np.asarray(synthetic.draw_face(row, rng)) for row in labels.head(500).to_dict("records"))
     noisy = ((face + rng.normal(0, 5, face.shape)).clip(0, 255).astype(np.uint8) for face in faces)
     pool = [synthetic.encode(Image.fromarray(pixels)) for pixels in noisy]
-    source = synthetic.write_copy(root / "copy", labels, islice(cycle(pool), len(labels)))
+    return synthetic.write_copy(folder, labels, islice(cycle(pool), len(labels)))
+
+
+def build_generated(root, sizes=FULL_SIZES):
+    source = write_generated(root / "copy", sizes)
     store.save(celeba.build(Recipe(source=source, name=NAME, guiding=(0.5,)), root), root)

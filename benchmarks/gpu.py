@@ -41,7 +41,7 @@ def main(tests: bool = True, speed: bool = True, whole_run: bool = True):
     if tests:
         repository = Path(__file__).parents[1]
         subprocess.run(
-            [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "tests/test_cuda.py"],
+            [sys.executable, "-m", "pytest", "-q", "-n", "0", "-m", "cuda", "tests/test_cuda.py"],
             cwd=repository,
             check=True,
         )

@@ -30,7 +30,7 @@ def our_steps(root, batch_size, device, precision, biases):
     config, method = resolve(MOO, "paper", settings)
     hardware = Hardware.choose(device, precision, compile=None, steps=7860)
     hardware.tune_process()
-    context = Context.open(store.load(NAME, root), config, hardware, with_bias_labels=True)
+    context = Context.open(store.load(NAME, root), config, hardware, method)
     method.start(context)
     method.weighting.steps_per_epoch = None  # Exactly one update in ten steps, as in the baseline.
     for step, rows in enumerate(method.sampler()(np.random.default_rng(0))):

@@ -9,7 +9,7 @@ from multiceleba.errors import unknown_name
 
 COMMANDS = {
     "demo": "run the whole pipeline on synthetic images, with no download",
-    "build": "build MultiCelebA, a custom split, or a benchmark from your own table",
+    "build": "build MultiCelebA, another published benchmark, a custom split, or your own",
     "list": "show what is built, and the data sets and methods there are",
     "analyze": "find out which attributes are shortcuts",
     "train": "train the paper's method or a baseline",

@@ -8,6 +8,7 @@ from typing import Annotated
 from tyro.conf import arg
 
 from multiceleba import cli
+from multiceleba.errors import UserError
 from multiceleba.names import OFFICIAL
 
 log = logging.getLogger("multiceleba.analyze")
@@ -52,6 +53,8 @@ def analyze(
     from multiceleba.shortcuts.screen import screen
 
     built = store.load(benchmark, root)
+    if not built.record.attributes:
+        raise UserError(f"{built.record.title} has no bias labels, so there is nothing to analyse.")
     screened = screen(built.split("train", biases))
     out = out or Path("analysis", built.record.name + "-screen" * (not probe))
     preference = None

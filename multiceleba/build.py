@@ -2,19 +2,25 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import arg
 
 from multiceleba import cli
-from multiceleba.errors import UserError
-from multiceleba.names import OFFICIAL, listed
+from multiceleba.errors import UserError, unknown_name
+from multiceleba.names import OFFICIAL, file_safe, listed
+
+if TYPE_CHECKING:
+    from multiceleba.benchmark.table import Benchmark
+    from multiceleba.datasets.recipe import Recipe
 
 log = logging.getLogger("multiceleba.build")
 
 
 def build(
+    benchmark: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="(default: multiceleba)")] = None,
     biases: Annotated[str | None, arg(metavar="A,B", help_behavior_hint="(default: gender,age)")] = None,
     source: Path | None = None,
     mirror: Annotated[str | None, arg(metavar="URL")] = None,
@@ -28,54 +34,91 @@ def build(
     guiding: Annotated[str | None, arg(metavar="P,Q")] = None,
     seed: int | None = None,
     table: Annotated[Path | None, arg(metavar="FILE")] = None,
-    name: Annotated[str | None, arg(metavar="NAME", aliases=["--benchmark"])] = None,
+    select_on_test: bool = False,
+    name: Annotated[str | None, arg(metavar="NAME")] = None,
     root: cli.Root = None,
 ) -> None:
-    """Build MultiCelebA from CelebA, which is downloaded unless you have a copy.
+    """Build MultiCelebA or another benchmark. Its data is downloaded unless you have a copy.
 
     Args:
+        benchmark: A data set from `multiceleba list`. Any other name is taken as --name.
         biases: gender, age, mouth, smiling or any attribute. Young=1 sets the value that guides class 1.
-        source: A copy of CelebA on disk, zipped or not. With --table, the folder its paths start from.
+        source: A copy of the data set on disk, zipped or not. With --table, the folder its paths start from.
         mirror: Download from URL/<file name> in place of the built-in addresses.
         labels_only: Leave out the images. That is enough for scoring.
         partial: Build from the images at hand, even if some are missing.
         ids: Build a partial benchmark from just the images listed in this file.
         analyze: Then train the preference probe, as `multiceleba analyze` does.
         target: Custom split: the attribute to predict.
-        guiding: Custom split: the guiding share, such as 0.953, for all biases or for each.
+        guiding: The guiding share, such as 0.953, for all biases or for each. For custom splits and digits.
         seed: Custom split: draw each cell's images at random, not the first by name.
         table: Build from your own table of image path, split, target and bias columns.
-        name: The name to store it under. A custom split's default is made from its recipe.
+        select_on_test: Other data sets: validate on the test split, as some papers do. Reports say so.
+        name: The name to store it under. The default is made from its recipe.
     """
     from multiceleba import analyze as analyze_command
     from multiceleba.benchmark import store
-    from multiceleba.datasets import celeba, own_table
     from multiceleba.datasets.recipe import Recipe
     from multiceleba.files import resolve_root
     from multiceleba.reports.cells import format_cells
     from multiceleba.reports.shortcuts import format_screen
+    from multiceleba.reports.text import paragraphs
     from multiceleba.shortcuts.screen import screen
 
     if analyze and labels_only:
         raise UserError("--analyze trains on the images, so it cannot go with --labels-only.")
+    if source and mirror:
+        raise UserError("Give either --source, a copy on disk, or --mirror, an address to download from.")
     source = source and source.expanduser()
-    recipe = Recipe(biases, target, _shares(guiding), seed, name, source, mirror, labels_only, partial, ids)
-    home = resolve_root(root)
-    benchmark = own_table.build(table, recipe, home) if table else celeba.build(recipe, home)
-    built = benchmark.record.name
-    replaced = store.path_of(built, root).exists()
-    path = store.save(store.with_known_images(benchmark, root), root)
+    recipe = Recipe(
+        biases,
+        target,
+        _shares(guiding),
+        seed,
+        name,
+        source,
+        mirror,
+        labels_only,
+        partial,
+        ids,
+        select_on_test,
+    )
+    built = _build(benchmark and file_safe(benchmark), table, recipe, resolve_root(root))
+    name = built.record.name
+    replaced = store.path_of(name, root).exists()
+    path = store.save(store.with_known_images(built, root), root)
     log.info("%s %s", "Replaced" if replaced else "Saved", path)
-    print(format_cells(benchmark), format_screen(screen(benchmark.split("train"))), sep="\n\n")
+    print(paragraphs(format_cells(built), format_screen(screen(built.split("train")))))
     if analyze:
         print()
-        analyze_command.analyze(benchmark=built, root=root)
+        analyze_command.analyze(benchmark=name, root=root)
     else:
-        options = ([] if built == OFFICIAL else ["--benchmark", built]) + (
-            ["--root", str(root)] if root else []
-        )
-        needs = " (it needs a build with images)" if labels_only else ""
-        print(f"\nTo see whether a network prefers them{needs}: {cli.command_line('analyze', *options)}")
+        options = ["--benchmark", name] * (name != OFFICIAL) + ["--root", str(root)] * bool(root)
+        # The other data sets' biases are known, and the probe's defaults are for photographs.
+        command = "train" if built.record.data_set else "analyze"
+        purpose = "train on it" if built.record.data_set else "see whether a network prefers them"
+        needs = " (it needs a build with images)" * labels_only
+        print(f"\nTo {purpose}{needs}: {cli.command_line(command, *options)}")
+
+
+def _build(benchmark: str | None, table: Path | None, recipe: "Recipe", root: Path) -> "Benchmark":
+    from multiceleba.datasets import celeba, own_table, published
+
+    known = [OFFICIAL, *published.summaries()]
+    if benchmark in known[1:] and not table:
+        return published.build(benchmark, recipe, root)
+    if benchmark and benchmark != OFFICIAL:
+        # A misspelt data set must not start CelebA's download.
+        if not (table or recipe.target or recipe.guiding or recipe.biases or recipe.source):
+            raise unknown_name("data set", benchmark, known)
+        if recipe.name:
+            raise UserError("Give a custom benchmark's name once: as --name or as --benchmark.")
+    recipe = replace(recipe, name=recipe.name or benchmark)
+    if recipe.name and file_safe(recipe.name) in known[1:]:
+        raise UserError(f"{recipe.name} is a published data set's name. Choose another --name.")
+    if recipe.select_on_test:
+        raise UserError("--select-on-test is for the other data sets, where papers have done so.")
+    return own_table.build(table, recipe, root) if table else celeba.build(recipe, root)
 
 
 def _shares(text: str | None) -> tuple[float, ...] | None:

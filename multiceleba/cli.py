@@ -1,5 +1,6 @@
 """What all commands share: options, parsing, and how a mistake is reported."""
 
+import errno
 import logging
 import os
 import shlex
@@ -34,6 +35,12 @@ Biases = Annotated[
 Json = Annotated[bool, tyro.conf.arg(help="Print JSON in place of tables.")]
 
 Command = Callable[..., Any]
+_NO_ROOM = ". Nothing is lost. Make room, or choose another --root or --out, and run it again."
+_NO_RIGHT = ". To write, choose another --root or --out."
+_CURES: dict[int | None, str] = {
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], _NO_ROOM),
+    **dict.fromkeys([errno.EROFS, errno.EACCES], _NO_RIGHT),
+}
 
 
 def run(name: str, command: Command | dict[str, Command], arguments: Sequence[str] | None = None) -> None:
@@ -62,8 +69,10 @@ def reporting() -> Iterator[None]:
         yield
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (UserError, OSError) as error:
+    except UserError as error:
         sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error}{_CURES.get(error.errno, '')}")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

@@ -1,12 +1,16 @@
-"""Where things are stored, and writing them so that an interruption loses nothing."""
+"""Where things are stored, reading within limits, and writing so that an interruption loses nothing."""
 
+import glob
+import gzip
 import os
 import shutil
+import time
 import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 import platformdirs
@@ -15,6 +19,7 @@ from multiceleba.errors import UserError, unknown_name
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
+_ABANDONED_SECONDS = 3600
 
 
 def resolve_root(root: PathLike | None) -> Path:
@@ -28,19 +33,51 @@ def existing(path: Path) -> Path:
     return path
 
 
+def check_size(size: int, limit: int, origin: object) -> None:
+    if size > limit:
+        raise UserError(f"{origin} is over the limit of {limit >> 20:,} MB, unpacked.")
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    """A file's bytes, unpacked if it ends in .gz. It stops reading at the limit."""
+    check_size(existing(path).stat().st_size, limit, path)
+    with path.open("rb") as file:
+        return unpacked(file, limit, path)
+
+
+def unpacked(file: BinaryIO, limit: int, origin: PathLike) -> bytes:
+    try:
+        data = (gzip.GzipFile(fileobj=file) if str(origin).lower().endswith(".gz") else file).read(limit + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"{origin} cannot be read as a .gz file: {error}") from error
+    check_size(len(data), limit, origin)
+    return data
+
+
 def write_atomically(path: Path, data: bytes) -> None:
+    with new_file(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old file or the whole new one, even if the writer is killed or the disk fills."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file.")
     draft = _draft(path)
     try:
         with draft.open("wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):  # The draft's name means nothing to users.
+            error.filename = str(path)
+        raise
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # On a read-only disk this would hide the first error.
+            draft.unlink()
 
 
 @contextmanager
@@ -61,6 +98,10 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 def _draft(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
+    for old in path.parent.glob(f".{glob.escape(path.name)}.????????.tmp"):  # A killed writer's.
+        with suppress(OSError):
+            if time.time() - old.stat().st_mtime > _ABANDONED_SECONDS:
+                old.unlink()
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 

@@ -4,21 +4,18 @@ from collections.abc import Sequence
 from typing import get_args
 
 from multiceleba import cli
+from multiceleba.names import OFFICIAL
 
-_DATA_SETS = (
-    ("multiceleba", "the paper's split of CelebA", "multiceleba build"),
-    (
-        "a custom split",
-        "any CelebA target, biases and shares",
-        "multiceleba build --target T --biases A,B --guiding P",
-    ),
-    ("your own", "a table of paths and labels", "multiceleba build --table FILE --biases A,B"),
-)
+_CUSTOM = {
+    "(a custom split)": "Any CelebA target, biases and shares: --target T --biases A,B --guiding P",
+    "(your own)": "A table of paths and labels: --table FILE --biases A,B",
+}
 
 
 def show(benchmark: cli.BenchmarkName | None = None, root: cli.Root = None) -> None:
     """Show the built benchmarks, the data sets and the methods. With --benchmark, show that one's cells."""
     from multiceleba.benchmark import store
+    from multiceleba.datasets import published
     from multiceleba.files import resolve_root
     from multiceleba.reports.cells import format_cells
     from multiceleba.reports.text import paragraphs, table
@@ -31,18 +28,21 @@ def show(benchmark: cli.BenchmarkName | None = None, root: cli.Root = None) -> N
         [
             r.title,
             r.target.name,
-            ",".join(r.biases),
+            ",".join(r.biases) or "not labelled",
             r.images.path if r.images else "labels only",
             r.fingerprint[:12],
         ]
         for r in store.records(root)
     ]
+    official = {OFFICIAL: "Cheekbones, biased by gender and age (Kim et al., 2024). Downloaded."}
+    data_sets = official | published.summaries() | _CUSTOM
+    aliases = {alias: f"The same as {name}." for alias, name in methods.ALIASES.items()}
     print(
         paragraphs(
             f"Built in {resolve_root(root)}:" + ("" if built else " nothing yet."),
             table(["benchmark", "target", "biases", "images", "fingerprint"], built) if built else "",
-            table(["data set", "what it is", "how to build it"], _DATA_SETS),
-            table(["method", "what it does"], methods.summaries().items()),
+            table(["build --benchmark", "what it is"], data_sets.items()),
+            table(["method", "what it does"], (methods.summaries() | aliases).items()),
             f"Weight rules (--method moo --rule NAME): {', '.join(get_args(methods.WeightRule))}",
         )
     )

@@ -1,7 +1,9 @@
 """Names as people type them."""
 
+import ast
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from multiceleba.errors import UserError
 
@@ -32,3 +34,12 @@ def file_safe(name: str) -> str:
             "starting with a letter or digit."
         )
     return name.lower()
+
+
+def module_summaries(package_file: str) -> dict[str, str]:
+    """A package's modules as users name them, each with its docstring's first line. None is imported."""
+    paths = sorted(Path(package_file).parent.glob("[!_]*.py"))
+    docstrings = (ast.get_docstring(ast.parse(path.read_bytes())) or "" for path in paths)
+    return {
+        p.stem.replace("_", "-"): text.partition("\n")[0] for p, text in zip(paths, docstrings, strict=True)
+    }

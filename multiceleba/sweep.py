@@ -17,7 +17,7 @@ from reference_training.config import Preset
 
 def sweep(
     methods: Annotated[str | None, arg(metavar="A,B")] = None,
-    table: Literal["1", "2", "7", "8", "9", "A2"] | None = None,
+    table: Literal["1", "2", "4", "7", "8", "9", "A2"] | None = None,
     preset: Preset = "paper",
     trials: int = 1,
     seeds: int = 3,
@@ -63,12 +63,19 @@ def sweep(
     if min(trials, seeds) < 1:
         raise UserError("--trials and --seeds must be at least 1.")
     built, settings = store.load(benchmark, root), _settings(fixed)
-    if table:  # The paper trains with two biases, whichever this copy was built with.
+    data_set = built.record.data_set
+    if table == "4" and data_set != "multi-color-mnist":
+        raise UserError("Table 4 is on Multi-Color MNIST. Build that, and name it with --benchmark.")
+    if table and not data_set:  # The paper trains with two biases, whichever this copy was built with.
         settings = {"biases": "gender,age"} | settings
     test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))
     test.require_every_cell()
     settings["biases"] = ",".join(built.grouping(settings.get("biases")).bias_names)
-    variants = plan.table_variants(table, preset) if table else list(map(plan.Variant, listed(methods or "")))
+    variants = (
+        plan.table_variants(table, preset, data_set)
+        if table
+        else list(map(plan.Variant, listed(methods or "")))
+    )
     cluster = runners.Slurm(out / "slurm-logs", partition, minutes, gpus, cpus, memory_gb)
     search = Sweep(
         built.record, resolve_root(root), out, preset, cluster if slurm else runners.Local(listed(devices))

@@ -23,7 +23,7 @@ def read_table(
     `is_column_name` is given folded names. Without such a line, columns are numbered from 0.
     Empty rows are dropped, as are columns with neither name nor content. Empty cells are NaN.
     """
-    stream = io.StringIO(_decode(data, origin), newline=None)
+    stream = io.StringIO(decode_text(data, origin), newline=None)
     # NumPy writes its header as a comment.
     head = [line.removeprefix("# ") for line in islice(stream, _LINES_INSPECTED)]
     separator = max(_SEPARATORS, key=lambda candidate: _fit(_split(head, candidate), is_column_name))
@@ -58,15 +58,15 @@ def inert_path(path: str) -> str:
     return f"./{path}" if path.lstrip().startswith(("=", "+", "-", "@")) else path
 
 
-def _decode(data: bytes, origin: str) -> str:
+def decode_text(data: bytes, origin: str) -> str:
     if is_web_page(data):
         raise UserError(f"{origin} is a web page, as a failed download leaves behind. Download it again.")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise UserError(f"{origin} is not UTF-8 text (byte {error.start:,}). Save it as CSV UTF-8.") from None
+        raise UserError(f"{origin} is not UTF-8 text (byte {error.start:,}). Save it as UTF-8.") from None
     if "\0" in text:
-        raise UserError(f"{origin} is not UTF-8 text (it has zero bytes). Save it as CSV UTF-8.")
+        raise UserError(f"{origin} is not UTF-8 text (it has zero bytes). Save it as UTF-8.")
     return text
 
 

@@ -22,7 +22,8 @@ class Options:
     preset: Preset = "paper"
     """paper is meant for a GPU. quick takes about five minutes on two cores."""
     out: Annotated[
-        Path | None, tyro.conf.arg(metavar="DIR", help_behavior_hint="(default: runs/METHOD-PRESET-seedN)")
+        Path | None,
+        tyro.conf.arg(metavar="DIR", help_behavior_hint="(default: runs/[BENCHMARK/]METHOD-PRESET-seedN)"),
     ] = None
     """The run's folder. The same command resumes a run that was cut short."""
     root: cli.Root = None
@@ -43,27 +44,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from reference_training.training import train
 
         run = train(**asdict(options), **settings)
-        print(
-            f"Chose step {run.selected_step:,} on validation. Weights and predictions are in {run.folder}.\n"
-        )
+        print(f"Kept step {run.selected_step:,}. Its weights and predictions are in {run.folder}.\n")
         print(run.test)
 
 
 def _parse(arguments: Sequence[str] | None) -> tuple[Options, dict[str, Any]]:
-    """The method and preset are read first, since the other flags and their defaults depend on them."""
-    from reference_training.settings import layered, resolve
+    """The method, preset and benchmark are read first, since the other flags depend on them."""
+    from reference_training.settings import data_set_layers, layered, resolve
 
     first = argparse.ArgumentParser(prog="multiceleba train", add_help=False, allow_abbrev=False)
     first.add_argument("--method")
     first.add_argument("--preset", default=Options.preset)
+    first.add_argument("--benchmark")
+    first.add_argument("--root")
     first.add_argument("-h", "--help", action="store_true")
     asked = first.parse_known_args(arguments)[0]
+    data_set = _data_set(asked.benchmark, asked.root) if asked.benchmark else None
     defaults: dict[str, Any] = {"run": Options()}
     if asked.help and not asked.method:  # General help need not wait for torch.
-        defaults["shared"] = Config(**layered(asked.preset))
+        defaults["shared"] = Config(**layered(asked.preset, *data_set_layers(data_set, asked.preset, None)))
     else:
         defaults["shared"], defaults["method"] = resolve(
-            methods.find(asked.method or Options.method), asked.preset, {}
+            methods.find(asked.method or Options.method), asked.preset, {}, data_set
         )
 
     schema = make_dataclass("Arguments", [(name, type(value)) for name, value in defaults.items()])
@@ -82,6 +84,14 @@ def _parse(arguments: Sequence[str] | None) -> tuple[Options, dict[str, Any]]:
         if value != getattr(defaults[part], name)
     }
     return parsed.run, changes
+
+
+def _data_set(benchmark: str, root: str | None) -> str | None:
+    """By its name if it is not built yet, so that --help shows its settings."""
+    from multiceleba.benchmark import store
+    from multiceleba.datasets import published
+
+    return store.data_set_of(benchmark, root) or (benchmark if benchmark in published.summaries() else None)
 
 
 if __name__ == "__main__":

@@ -8,11 +8,14 @@ from msgspec import Meta
 from multiceleba.names import OFFICIAL
 
 Count = Annotated[int, Meta(ge=1)]
+SeveralCount = Annotated[int, Meta(ge=2)]
+Share = Annotated[float, Meta(gt=0, le=1)]
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 Preset = Literal["paper", "quick"]
+NEVER_PRETRAINED = ("mlp", "pixelnet", "bagnet18")
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,13 @@ class Config:
     weights: str | None = None
     """Start from this safetensors file instead."""
     resolution: Count | None = None
-    """The images' side in pixels. None: the benchmark's own, 224."""
+    """The images' side in pixels. None: the benchmark's own."""
+    input_scale: Positive = 1.0
+    """The network first multiplies the images by this."""
     precision: Precision = "auto"
     """auto takes bfloat16 only where the hardware is faster with it."""
 
-    batch_size: Count = 512
+    batch_size: SeveralCount = 512
     """Images in a step."""
     epochs: Positive | None = 60
     """Length of training. An epoch is as many draws as there are training images."""
@@ -59,8 +64,10 @@ class Config:
     """Mirror half of the training images."""
     shift: Annotated[int, Meta(ge=0)] = 0
     """Move training images by up to this many pixels."""
+    crop_area: Share = 1.0
+    """Train on random boxes of at least this share of the area, resized. 1: none."""
 
-    select: Literal["worst", "unbiased", "indist", "last"] = "worst"
+    select: Literal["worst", "unbiased", "indist", "accuracy", "last"] = "worst"
     """The validation metric that chooses the weights to keep."""
     eval_every: Count | None = None
     """Steps between validations. None: an epoch. There are three more before the first."""

@@ -3,15 +3,19 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from multiceleba.benchmark.table import Benchmark
+from reference_training.augment import Normalisation
 from reference_training.config import Config
 from reference_training.examples import Examples
 from reference_training.hardware import Hardware
 from reference_training.models import Architecture, Classifier
+
+if TYPE_CHECKING:
+    from reference_training.method import Method
 
 
 @dataclass(frozen=True)
@@ -19,19 +23,26 @@ class Context:
     config: Config
     hardware: Hardware
     architecture: Architecture
+    normalisation: Normalisation
     train: Examples
     val: Examples
 
     @classmethod
-    def open(
-        cls, benchmark: Benchmark, config: Config, hardware: Hardware, with_bias_labels: bool
-    ) -> "Context":
+    def open(cls, benchmark: Benchmark, config: Config, hardware: Hardware, method: "Method") -> "Context":
+        labelled = {
+            "train": method.uses_bias_labels,
+            "val": method.needs_bias_labels(),
+        }
         train, val = (
             Examples(benchmark.split(name, config.biases), config, hardware, with_bias_labels)
-            for name in ("train", "val")
+            for name, with_bias_labels in labelled.items()
         )
         inputs = replace(benchmark.record.preprocessing, size=train.size)
-        return cls(config, hardware, Architecture(config.model, train.num_classes, inputs), train, val)
+        is_pretrained = config.pretrained or bool(config.weights)
+        architecture = Architecture(
+            config.model, train.num_classes, inputs, is_pretrained, config.input_scale
+        )
+        return cls(config, hardware, architecture, Normalisation(inputs, hardware.device), train, val)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -41,14 +52,21 @@ class Context:
     def steps(self) -> int:
         return total_steps(self.config, len(self.train))
 
-    def new_model(self, may_compile: bool = True) -> Classifier:
-        """The configured network at its initial weights, with a random head."""
+    def new_model(self, may_compile: bool = True, **changes: Any) -> Classifier:
+        """The configured network, with any `changes`, at its initial weights and with a random head."""
         config = self.config
-        model = Classifier(
-            self.architecture, config.pretrained and not config.weights, self.hardware.bfloat16
-        )
+        architecture = replace(self.architecture, **changes)
+        model = Classifier(architecture, config.pretrained and not config.weights, self.hardware.bfloat16)
         if config.weights:
             model.load_backbone(Path(config.weights))
+        return self._placed(model, may_compile)
+
+    def new_side_model(self, name: str) -> Classifier:
+        """Another kind of network, with random weights."""
+        architecture = replace(self.architecture, model=name, own_normalisation=False, input_scale=1.0)
+        return self._placed(Classifier(architecture, bfloat16=self.hardware.bfloat16), may_compile=False)
+
+    def _placed(self, model: Classifier, may_compile: bool) -> Classifier:
         model.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.hardware.compile and may_compile:
             model.compile(dynamic=False)

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import torch
 
+from multiceleba.benchmark.record import Attribute
 from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError
 from multiceleba.loading.loader import to_device
@@ -31,6 +32,9 @@ class Batch:
     """Each image's position in the training split."""
     step: int
     """Counted from 0 in each stage."""
+
+    def head(self, count: int) -> "Batch":
+        return Batch(self.images[:count], self.targets[:count], self.rows[:count], self.step)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,10 @@ class Examples:
     def bias_values(self) -> np.ndarray:
         return self._split.bias_values
 
+    @property
+    def biases(self) -> tuple[Attribute, ...]:
+        return self._split.grouping.biases
+
     def groups(self, by: GroupBy) -> Groups:
         split = self._split
         keys = {
@@ -87,35 +95,51 @@ class Examples:
             "bias": split.bias_values,
             "class-bias": np.column_stack([split.targets, split.bias_values]),
         }[by]
-        _, examples, labels = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        names = [_group_name(split, row, by) for row in examples]
-        sizes = np.bincount(labels.ravel(), weights=self._frequency)
-        return Groups(names, labels.ravel(), sizes, torch.tensor(labels.ravel(), device=self.targets.device))
+        return self._grouped(keys, lambda row: _group_name(split, row, by))
+
+    def inferred_groups(self, keys: np.ndarray, name: str) -> Groups:
+        """A group for each distinct row of `keys`, whose numbers fill the braces in `name`."""
+        return self._grouped(keys, lambda row: name.format(*keys[row]))
 
     def ordinary(self, copies: np.ndarray | None = None, batch_size: int | None = None) -> Sampler:
         """Shuffled passes over the data, in which each row occurs `copies` times as often as it would."""
         weights = self._frequency if copies is None else self._frequency * copies
         return stream(weights, batch_size or self._config.batch_size)
 
-    def balanced(self, labels: np.ndarray) -> Sampler:
+    def balanced(self, labels: np.ndarray, batch_size: int | None = None) -> Sampler:
         """Draws with replacement, every label equally likely."""
-        return stream(balancing_weights(labels, self._frequency), self._config.batch_size, replace=True)
+        weights = balancing_weights(labels, self._frequency)
+        return stream(weights, batch_size or self._config.batch_size, replace=True)
+
+    def on_device(self, rows: np.ndarray) -> torch.Tensor:
+        return to_device(rows, self.targets.device)
 
     def batch(self, rows: np.ndarray, step: int) -> Batch:
-        on_device = to_device(rows, self.targets.device)
-        images = self._feed.images(rows, self._config.flip, self._config.shift)
+        on_device, config = self.on_device(rows), self._config
+        images = self._feed.images(rows, config.flip, config.shift, config.crop_area)
         return Batch(images, self.targets[on_device], on_device, step)
 
-    def outputs(self, model: Classifier, features: bool = False) -> torch.Tensor:
-        """Every row's logits or pooled features, in evaluation mode and without augmentation."""
-        was_training, size = model.training, min(self._config.batch_size, len(self))
+    def outputs(
+        self, model: Classifier, features: bool = False, rows: np.ndarray | None = None
+    ) -> torch.Tensor:
+        """Logits or pooled features, by default of every row, in evaluation mode and without augmentation."""
+        rows = np.arange(len(self)) if rows is None else rows
+        was_training, size = model.training, min(self._config.batch_size, len(rows))
         apply = model.eval().features if features else model.eval()
         # The last batch is filled up from the start, since compiled code knows only one shape.
-        batches = np.resize(np.arange(len(self)), (math.ceil(len(self) / size), size))
+        batches = np.resize(rows, (math.ceil(len(rows) / size), size))
         with torch.no_grad():
-            outputs = torch.cat([apply(self._feed.images(rows)) for rows in batches])
+            outputs = torch.cat([apply(self._feed.images(batch)) for batch in batches])
         model.train(was_training)
-        return outputs[: len(self)]
+        return outputs[: len(rows)]
+
+    def _grouped(self, keys: np.ndarray, name_of_row: Callable[[int], str]) -> Groups:
+        _, examples, labels = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        labels = labels.ravel()
+        sizes = np.bincount(labels, weights=self._frequency)
+        return Groups(
+            list(map(name_of_row, examples)), labels, sizes, torch.tensor(labels, device=self.targets.device)
+        )
 
     @property
     def _split(self) -> Split:
@@ -136,6 +160,11 @@ def stream(weights: np.ndarray, batch_size: int, replace: bool = False) -> Sampl
             yield batch
 
     return batches
+
+
+def end_to_end(*samplers: Sampler) -> Sampler:
+    """Independent batches, joined into one."""
+    return lambda rng: map(np.concatenate, zip(*(sampler(rng) for sampler in samplers), strict=True))
 
 
 def _group_name(split: Split, row: int, by: GroupBy) -> str:

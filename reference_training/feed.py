@@ -13,6 +13,7 @@ from multiceleba.errors import UserError
 from multiceleba.loading.loader import to_device
 from multiceleba.loading.pixels import Decoder, PixelCache
 from multiceleba.loading.preprocess import Preprocess
+from reference_training.augment import flip_and_shift, random_crops
 from reference_training.hardware import Hardware
 
 _DECODE_CHUNK = 256
@@ -23,6 +24,7 @@ class Feed:
 
     def __init__(self, split: Split, size: int, hardware: Hardware) -> None:
         self._decoder = Decoder(split, size)
+        self._size = size
         self._hardware = hardware
         self._pixels: torch.Tensor | PixelCache | None = None
         preprocess = Preprocess(
@@ -31,14 +33,22 @@ class Feed:
         is_fusable = hardware.compile and hardware.device.type == "cuda"
         self._preprocess = torch.compile(preprocess.__call__, dynamic=False) if is_fusable else preprocess
 
-    def images(self, rows: np.ndarray, flip: bool = False, shift: int = 0) -> torch.Tensor:
+    def images(
+        self, rows: np.ndarray, flip: bool = False, shift: int = 0, crop_area: float = 1
+    ) -> torch.Tensor:
         if self._pixels is None:
             self._pixels = self._store()
         if isinstance(self._pixels, PixelCache):
             pixels = to_device(self._pixels[rows], self._hardware.device)
         else:
             pixels = self._pixels.index_select(0, to_device(rows, self._hardware.device))
-        return self._preprocess(augment(pixels, flip, shift) if flip or shift else pixels)
+        if flip or shift:
+            pixels = flip_and_shift(pixels, flip, shift)
+        if crop_area < 1:
+            pixels = random_crops(pixels.permute(0, 3, 1, 2).float(), self._size, crop_area).permute(
+                0, 2, 3, 1
+            )
+        return self._preprocess(pixels)
 
     def _store(self) -> torch.Tensor | PixelCache:
         count, side = len(self._decoder), self._decoder.side
@@ -68,14 +78,3 @@ class Feed:
             return torch.from_numpy(self._decoder.decode(rows))
         except UserError as error:  # Raised in a worker, its message would gain a traceback.
             return error
-
-
-def augment(pixels: torch.Tensor, flip: bool, shift: int) -> torch.Tensor:
-    """Mirror and move each image of (images, side, side, 3) on its own, repeating the edge pixels."""
-    count, side, device = len(pixels), pixels.shape[1], pixels.device
-    offsets = torch.randint(-shift, shift + 1, (2, count, 1), device=device)
-    ys, xs = (torch.arange(side, device=device) + offsets).clamp(0, side - 1)
-    if flip:
-        xs = torch.where(torch.rand(count, 1, device=device) < 0.5, side - 1 - xs, xs)
-    lines = pixels[torch.arange(count, device=device)[:, None], ys]
-    return lines.gather(2, xs[:, None, :, None].expand_as(lines))

@@ -22,7 +22,7 @@ from reference_training import checkpoint
 from reference_training.checkpoint import Progress
 from reference_training.context import Context
 from reference_training.method import Method, Stage
-from reference_training.models import Classifier
+from reference_training.models import Classifier, move_average
 
 log = logging.getLogger("multiceleba.train")
 
@@ -91,7 +91,7 @@ class Loop:
                 if start < progress.step or progress.stopped:
                     continue
                 self._seed(index, start)
-                self._train(range(start, end), stage.steps, batches, evaluated, bar)
+                self._train(stage, range(start, end), batches, evaluated, bar)
                 if end in validations:
                     bar.set_postfix_str(self._validate(stage, evaluated), refresh=False)
                 is_last = end == stage.steps or progress.stopped
@@ -103,17 +103,17 @@ class Loop:
             group["lr"] = group.pop("unscheduled_lr", group["lr"])
 
     def _train(
-        self, steps: range, total: int, batches: Iterator[np.ndarray], average: Classifier, bar: tqdm
+        self, stage: Stage, steps: range, batches: Iterator[np.ndarray], average: Classifier, bar: tqdm
     ) -> None:
         method, losses = self._method, []
         for step in steps:
             if (rows := next(batches, None)) is None:
                 raise UserError("The method's sampler ran out. It must yield batches without end.")
-            self._schedule(step, total)
-            losses.append(method.step(self._context.train.batch(rows, step)))
+            self._schedule(step, stage.steps)
+            losses.append((stage.step or method.step)(self._context.train.batch(rows, step)))
             if average is not method.model:
                 # A plain mean at first, so that the initial weights do not linger.
-                _move_average(average, method.model, min(self._config.averaging, step / (step + 1)))
+                move_average(average, method.model, min(self._config.averaging, step / (step + 1)))
             bar.update()
         self._account(torch.stack(losses))
 
@@ -166,7 +166,8 @@ class Loop:
         waited = (progress.total_steps - progress.best_step) / self._context.steps_per_epoch
         progress.stopped = config.patience is not None and waited >= config.patience
         self._observe(progress, classes)
-        return f"val unbiased {row['unbiased']:.1f}, worst {row['worst']:.1f}"
+        shown: list[str] = [name for name in ("unbiased", "worst") if name in row] or ["accuracy"]
+        return "val " + ", ".join(f"{name} {row[name]:.1f}" for name in shown)
 
     def _seed(self, *place: int) -> None:
         sequence = np.random.SeedSequence(self._config.seed, spawn_key=place)
@@ -177,14 +178,6 @@ class Loop:
             f"{symptom} at step {self.progress.total_steps}, so training has stopped. "
             f"Try a learning rate below {self._config.lr:g}, or --precision float32, with another --out."
         )
-
-
-@torch.no_grad()
-def _move_average(average: torch.nn.Module, model: torch.nn.Module, decay: float) -> None:
-    old, new = (
-        [t for t in (*m.parameters(), *m.buffers()) if t.is_floating_point()] for m in (average, model)
-    )
-    torch._foreach_lerp_(old, new, 1 - decay)
 
 
 def _progress_bar(index: int, steps: int, done: int) -> tqdm:

@@ -1,6 +1,7 @@
 """The base of every training method. As it stands, it is ERM."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -21,6 +22,8 @@ class Stage:
     """With 0, the model is only evaluated."""
     selects: bool = True
     """Whether its weights are validated, and may be the result."""
+    step: Callable[[Batch], torch.Tensor] | None = None
+    """In place of the method's own `step`."""
 
 
 @dataclass
@@ -33,12 +36,20 @@ class Method:
     uses_bias_labels: ClassVar[bool] = False
     """Unless this is set, the data it is given has none."""
     trains_on_validation: ClassVar[bool] = False
+    """It fits weights to the validation split, and may use that split's bias labels."""
+    network: ClassVar[dict[str, Any]] = {}
+    """The fields of `Architecture` that differ for this method's model."""
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """For each preset, the settings that differ for this method."""
     recipes: ClassVar[tuple[dict[str, Any], ...]] = (AVERAGED_ADAMW, DECAYED_SGD)
     """Settings that belong together, which a quick sweep tries before anything else."""
     search: ClassVar[dict[str, tuple[Any, ...]]] = {}
     """The values that a sweep tries, beside those for the learning rate and the weight decay."""
+
+    @classmethod
+    def needs_bias_labels(cls) -> bool:
+        """Of any split, for more than selection."""
+        return cls.uses_bias_labels or cls.trains_on_validation
 
     def start(self, context: Context) -> None:
         self.context = context
@@ -49,7 +60,7 @@ class Method:
 
     def restart(self) -> None:
         """Begin again with a new model and optimiser."""
-        self.model = self.context.new_model()
+        self.model = self.context.new_model(**self.network)
         self.optimizer = self.context.new_optimizer(self.model)
 
     def setup(self) -> None:
@@ -68,6 +79,14 @@ class Method:
     def stages(self) -> Iterator[Stage]:
         """Code after a `yield` runs once that stage is trained, and again when a run resumes past it."""
         yield Stage(self.sampler(), self.context.steps)
+
+    def plain_stage(self, epochs: float) -> Stage:
+        """Train the model as ERM does, as many methods begin."""
+
+        def step(batch: Batch) -> torch.Tensor:
+            return descend(Method.loss(self, batch), self.optimizer)
+
+        return Stage(self.data.ordinary(), math.ceil(epochs * self.context.steps_per_epoch), False, step)
 
     def group_weights(self) -> dict[str, float]:
         """Logged and plotted at each validation."""

@@ -1,6 +1,7 @@
-"""Networks: building them, and saving and loading their weights."""
+"""The classifier: building it, and saving and loading its weights."""
 
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +9,16 @@ import msgspec
 import safetensors
 import safetensors.torch
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from multiceleba.benchmark.record import Preprocessing
 from multiceleba.errors import UserError, counted
 from multiceleba.files import PathLike, existing, from_versioned_json, write_atomically
-from reference_training.stem import FoldedStem
+from reference_training.backbones import SideBySide, make_backbone
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
-# torchvision's IMAGENET1K_V1 weights, which the paper starts from.
-_PAPER_WEIGHTS = {
-    "resnet18": "timm/resnet18.tv_in1k@bbd144b3e5565108aad885f145491d11bc6ce807",
-    "resnet50": "timm/resnet50.tv_in1k@78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
-}
 
 
 @dataclass(frozen=True)
@@ -30,40 +27,51 @@ class Architecture:
     num_classes: int
     inputs: Preprocessing
     """How its images are prepared, and at what size."""
+    own_normalisation: bool = True
+    """The backbone gets the normalisation of its pretraining, whatever the benchmark's is."""
+    input_scale: float = 1.0
+    """As in `Config`."""
+    encoders: int = 1
+    """Backbones side by side."""
+    unit_features: bool = False
+    hidden_head: int | None = None
+    """The width of a hidden layer in the head, which then has no bias terms."""
     format_version: int = FORMAT_VERSION
 
 
 class Classifier(nn.Module):
-    """A backbone and a linear head, from the loader's images to float32 logits."""
+    """A backbone and a head, from the loader's images to float32 logits."""
 
     def __init__(self, architecture: Architecture, pretrained: bool = False, bfloat16: bool = False) -> None:
         super().__init__()
         self.architecture = architecture
         self.mixed_precision = bfloat16
-        self.backbone, width = _backbone(architecture, pretrained)
-        self.head = nn.Linear(width, architecture.num_classes)
-        # Some timm models were trained with another normalisation than the benchmark's.
-        ours, theirs = architecture.inputs, getattr(self.backbone, "pretrained_cfg", {})
-        mean, std = (
-            torch.tensor(theirs.get(name, getattr(ours, name))).view(3, 1, 1) for name in ("mean", "std")
-        )
-        scale, shift = (
-            torch.tensor(ours.std).view(3, 1, 1) / std,
-            (torch.tensor(ours.mean).view(3, 1, 1) - mean) / std,
-        )
+        name, size = architecture.model, architecture.inputs.size
+        made = [make_backbone(name, size, pretrained) for _ in range(architecture.encoders)]
+        backbones, widths = zip(*made, strict=True)
+        self.backbone: nn.Module = SideBySide(backbones) if len(made) > 1 else backbones[0]
+        self.width: int = sum(widths)
+        """The number of features."""
+        self.head: Any = _head(self.width, architecture.hidden_head, architecture.num_classes)
+        scale, shift = _renormalisation(architecture, getattr(backbones[0], "pretrained_cfg", {}))
         self._renormalises = bool((scale != 1).any() or shift.any())
         self.scale: torch.Tensor
         self.shift: torch.Tensor
         self.register_buffer("scale", scale, persistent=False)
         self.register_buffer("shift", shift, persistent=False)
 
+    def precision(self, device: torch.device) -> AbstractContextManager[Any]:
+        return torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
+
     def features(self, images: torch.Tensor) -> torch.Tensor:
         if self._renormalises:
             images = images * self.scale + self.shift
-        if not self.mixed_precision:
-            return self.backbone(images)
-        with torch.autocast(images.device.type, torch.bfloat16):
-            return self.backbone(images).float()
+        if self.architecture.input_scale != 1:
+            images = images * self.architecture.input_scale
+        with self.precision(images.device):
+            features = self.backbone(images)
+        features = features.float() if self.mixed_precision else features
+        return F.normalize(features, dim=1) if self.architecture.unit_features else features
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.head(self.features(images))
@@ -71,9 +79,8 @@ class Classifier(nn.Module):
     def load_backbone(self, path: Path) -> None:
         """Take the backbone's weights from a timm or torchvision model's file, or from a run's."""
         tensors = {name.removeprefix("backbone."): value for name, value in read_tensors(path)[0].items()}
-        needed = {
-            name: v.shape for name, v in self.backbone.state_dict().items() if "num_batches" not in name
-        }
+        backbones = list(self.backbone) if isinstance(self.backbone, SideBySide) else [self.backbone]
+        needed = {name: v.shape for name, v in backbones[0].state_dict().items() if "num_batches" not in name}
         if wrong := [
             name for name, shape in needed.items() if name not in tensors or tensors[name].shape != shape
         ]:
@@ -81,7 +88,30 @@ class Classifier(nn.Module):
                 f"{path} does not fit {self.architecture.model}: it lacks {counted(len(wrong), 'tensor')} "
                 f"of the right shape, such as {wrong[0]}."
             )
-        self.backbone.load_state_dict(tensors, strict=False)
+        for backbone in backbones:
+            backbone.load_state_dict(tensors, strict=False)
+
+
+def _head(width: int, hidden: int | None, num_classes: int) -> nn.Module:
+    if hidden is None:
+        return nn.Linear(width, num_classes)
+    return nn.Sequential(
+        nn.Linear(width, hidden, bias=False), nn.ReLU(), nn.Linear(hidden, num_classes, bias=False)
+    )
+
+
+def _renormalisation(
+    architecture: Architecture, pretraining: dict[str, Any]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The factor and the offset from the benchmark's normalisation to the backbone's."""
+    ours = asdict(architecture.inputs)
+    theirs = ours | pretraining if architecture.own_normalisation else ours
+    mean, std, their_mean, their_std = (
+        torch.tensor(values[name], dtype=torch.float32).view(3, 1, 1)
+        for values in (ours, theirs)
+        for name in ("mean", "std")
+    )
+    return std / their_std, (mean - their_mean) / their_std
 
 
 def save_model(model: Classifier, path: Path) -> None:
@@ -120,31 +150,9 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], str]:
         ) from None
 
 
-def _backbone(architecture: Architecture, pretrained: bool) -> tuple[nn.Module, int]:
-    """The network up to its pooled features, and their number."""
-    name, size = architecture.model, architecture.inputs.size
-    if name == "mlp":
-        layers = [layer for width in (3 * size**2, 100, 100) for layer in (nn.Linear(width, 100), nn.ReLU())]
-        return nn.Sequential(nn.Flatten(), *layers), 100
-
-    import timm
-
-    options: dict[str, Any] = {}
-    if name in _PAPER_WEIGHTS:  # Without weights, start as torchvision does.
-        options = {"pretrained_cfg_overlay": {"hf_hub_id": _PAPER_WEIGHTS[name]}, "zero_init_last": False}
-        name = f"{name}.tv_in1k"
-    if not timm.is_model(name):
-        raise UserError(
-            f"Unknown model {name!r}. Use resnet18, resnet50, mlp or a name from timm.list_models()."
-        )
-    try:
-        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-            options["img_size"] = size
-        backbone = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
-    except Exception as error:  # The Hub's HTTP client raises its own kinds.
-        raise UserError(
-            f"Cannot load {name}: {error}\nWithout a network, pass --weights FILE or --no-pretrained."
-        ) from error
-    if architecture.model in _PAPER_WEIGHTS:
-        backbone.conv1 = FoldedStem.replacing(backbone.conv1)
-    return backbone, getattr(backbone, "head_hidden_size", backbone.num_features)
+@torch.no_grad()
+def move_average(average: nn.Module, model: nn.Module, decay: float) -> None:
+    old, new = (
+        [t for t in (*m.parameters(), *m.buffers()) if t.is_floating_point()] for m in (average, model)
+    )
+    torch._foreach_lerp_(old, new, 1 - decay)

@@ -50,7 +50,7 @@ def run_probe(benchmark: Benchmark, device: str | None = None, **settings: Any) 
         predictions[progress.total_steps] = classes
 
     hardware = Hardware.choose(device, config.precision, compile=False, steps=0)
-    Loop(method, Context.open(diagonal, config, hardware, with_bias_labels=False), val, observe).fit()
+    Loop(method, Context.open(diagonal, config, hardware, method), val, observe).fit()
     return Preference.from_predictions(predictions, val)
 
 

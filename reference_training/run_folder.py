@@ -4,7 +4,7 @@ import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -75,8 +75,11 @@ class RunFolder:
         return from_versioned_json(self._record.read_bytes(), RunRecord, FORMAT_VERSION, self._record)
 
     @contextmanager
-    def claim(self, record: RunRecord) -> Iterator[None]:
-        """Hold the folder for this run. It must be new, empty, or this very run's."""
+    def claim(self, record: RunRecord, defaults: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder for this run. It must be new, empty, or this very run's.
+
+        A run from before a setting existed counts as having its value in `defaults`.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         contents = {path.name for path in self.path.iterdir() if not path.name.startswith(".")}
         # A job's own log may be there already.
@@ -90,7 +93,7 @@ class RunFolder:
             raise UserError(f"Another process is training in {self.path}.") from None
         with lock:
             if self._record.exists():
-                self._check_same_run(record)
+                self._check_same_run(record, defaults)
             else:
                 write_atomically(self._record, to_json(record))
             try:
@@ -100,8 +103,9 @@ class RunFolder:
                     shutil.rmtree(self.tensorboard, ignore_errors=True)
                     self._record.unlink()
 
-    def _check_same_run(self, record: RunRecord) -> None:
-        if differences := self.read_record().differences(record):
+    def _check_same_run(self, record: RunRecord, defaults: dict[str, Any]) -> None:
+        stored = self.read_record()
+        if differences := replace(stored, settings=defaults | stored.settings).differences(record):
             raise UserError(
                 f"{self.path} holds a run with another configuration (there against here: "
                 f"{'; '.join(differences[:4])}). Choose another --out, or delete that folder."
@@ -111,12 +115,13 @@ class RunFolder:
         write_atomically(self._metrics, _frame(history).to_csv(index=False).encode())
 
     def write_plots(self, history: list[dict[str, float]], groups: list[str], title: str) -> None:
-        frame = _frame(history).dropna(subset="unbiased")
+        frame = _frame(history).dropna(subset="accuracy")
         steps = frame["step"].tolist()
-        accuracy = {name: frame[name].tolist() for name in [*groups, "unbiased"]}
+        overall = "unbiased" if "unbiased" in frame else "accuracy"
+        accuracy = {name: frame[name].tolist() for name in [*groups, overall] if name in frame}
         write_atomically(
             self.path / "accuracy.png",
-            curves_png(steps, accuracy, title, "validation accuracy (%)", "unbiased"),
+            curves_png(steps, accuracy, title, "validation accuracy (%)", overall),
         )
         weights = {
             name.removeprefix("weight "): frame[name].tolist()

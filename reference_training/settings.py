@@ -1,12 +1,14 @@
 """From a method, a preset and overrides to checked settings."""
 
 import inspect
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, asdict, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from multiceleba.datasets import published
 from multiceleba.errors import UserError, unknown_name
+from reference_training import methods
 from reference_training.config import PRESETS, Config
 
 if TYPE_CHECKING:
@@ -15,11 +17,15 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound="Method")
 
 
-def resolve(method: type[M], preset: str, overrides: dict[str, Any]) -> tuple[Config, M]:
-    """The preset, then the method's changes to it, then the user's."""
+def resolve(
+    method: type[M], preset: str, overrides: dict[str, Any], data_set: str | None = None
+) -> tuple[Config, M]:
+    """The preset, then the changes to it by the method, by a published data set, and by the user."""
     shared, own = ({field.name for field in fields(schema)} for schema in (Config, method))
     _check_fields(method, own, shared)
-    values = layered(preset, method.presets.get(preset, {}), overrides)
+    values = layered(
+        preset, method.presets.get(preset, {}), *data_set_layers(data_set, preset, method), overrides
+    )
     if unknown := sorted(values.keys() - shared - own):
         raise unknown_name(f"setting of {method.__name__}", unknown[0], sorted(shared | own))
     try:
@@ -30,6 +36,18 @@ def resolve(method: type[M], preset: str, overrides: dict[str, Any]) -> tuple[Co
     if (config.epochs is None) == (config.steps is None):
         raise UserError("Give the length of training as either epochs or steps.")
     return config, instance
+
+
+def plain_settings(config: Config, method: "Method") -> dict[str, Any]:
+    """As JSON holds them."""
+    return msgspec.json.decode(msgspec.json.encode(asdict(config) | asdict(method)))
+
+
+def data_set_layers(data_set: str | None, preset: str, method: type | None) -> list[dict[str, Any]]:
+    """Its settings for every method, then those for the built-in method that `method` is or extends."""
+    presets = published.find(data_set).presets if data_set else {}
+    built_in = [methods.name_of(kind) for kind in getattr(method, "__mro__", ()) if methods.is_built_in(kind)]
+    return [presets.get(key, {}) for key in [preset, *(f"{preset} {name}" for name in reversed(built_in))]]
 
 
 def _check_fields(method: type["Method"], own: set[str], shared: set[str]) -> None:

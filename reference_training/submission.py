@@ -7,6 +7,7 @@ from typing import Any
 
 from multiceleba.benchmark.record import Record
 from multiceleba.errors import UserError
+from reference_training.config import NEVER_PRETRAINED
 from reference_training.run_folder import RunFolder
 
 
@@ -24,13 +25,16 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
     del settings["seed"]
     if settings["weights"]:
         settings["weights"] = Path(settings["weights"]).name  # The rest of the path is private.
+    rule = settings["select"]
     described = {
         "method": first.method,
-        "bias_labels": tuple(settings["biases"].split(",")) if first.uses_bias_labels else (),
+        "bias_labels": tuple(settings["biases"].split(","))
+        if first.uses_bias_labels or first.trains_on_validation
+        else (),
         "backbone": settings["model"],
         "pretraining": _pretraining(settings),
         "resolution": settings["resolution"] or benchmark.preprocessing.size,
-        "selection": "last step" if settings["select"] == "last" else f"best validation {settings['select']}",
+        "selection": "last step" if rule == "last" else f"best {benchmark.selection_split} {rule}",
         "code": f"multiceleba {first.versions['multiceleba']}"
         if "method's code" not in first.input_hashes
         else None,
@@ -47,6 +51,6 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
 def _pretraining(settings: dict[str, Any]) -> str | None:
     if settings["weights"]:
         return None  # Only the submitter knows.
-    if not settings["pretrained"] or settings["model"] == "mlp":
+    if not settings["pretrained"] or settings["model"] in NEVER_PRETRAINED:
         return "none"
     return "ImageNet" if settings["model"] in ("resnet18", "resnet50") else f"timm's {settings['model']}"

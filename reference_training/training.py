@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from multiceleba.benchmark import store
 from multiceleba.benchmark.table import Benchmark
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, existing, to_json, write_atomically
-from multiceleba.names import listed
+from multiceleba.names import OFFICIAL, listed
+from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.prediction_files import predictions_csv
 from multiceleba.scoring.scores import Report, score
 from reference_training import methods
@@ -32,7 +33,7 @@ from reference_training.loop import Loop
 from reference_training.method import Method
 from reference_training.models import MODEL_FILE, save_model
 from reference_training.run_folder import RunFolder, RunRecord, versions
-from reference_training.settings import resolve
+from reference_training.settings import plain_settings, resolve
 
 log = logging.getLogger("multiceleba.train")
 
@@ -63,7 +64,8 @@ def train(
     Args:
         method: A built-in method's name, a Python file that defines one, or a subclass of `Method`.
         preset: "paper" or "quick".
-        out: The run's folder. By default `runs/<method>-<preset>-seed<seed>`.
+        out: The run's folder. By default `runs/<method>-<preset>-seed<seed>`, and for any
+            benchmark but MultiCelebA the same in `runs/<benchmark>`.
         root: Where benchmarks are stored.
         device: By default a GPU if there is one.
         compile: Use `torch.compile`. By default only for long runs on a GPU.
@@ -73,19 +75,20 @@ def train(
     if isinstance(method, Method):
         raise UserError("Pass the method's class, not an instance, and its settings as keywords.")
     kind = method if isinstance(method, type) else methods.find(os.fspath(method))
-    config, instance = resolve(kind, preset, {name: _plain(name, value) for name, value in settings.items()})
-    benchmark = store.load(config.benchmark, root)
+    settings = {name: _plain(name, value) for name, value in settings.items()}
+    benchmark = store.load(resolve(kind, preset, settings)[0].benchmark, root)
+    config, instance = resolve(kind, preset, settings, benchmark.record.data_set)
     train_split = benchmark.split("train", config.biases)
     config = replace(config, biases=",".join(train_split.grouping.bias_names))
-    for name in ("val", "test"):
-        benchmark.split(name, config.biases).require_every_cell()
+    check_fit(instance, config, benchmark)
     train_split.images[0]  # Missing images, like the mistakes above, are found before a folder is made.
     hardware = Hardware.choose(device, config.precision, compile, total_steps(config, len(train_split)))
-    context = Context.open(benchmark, config, hardware, instance.uses_bias_labels)
+    context = Context.open(benchmark, config, hardware, instance)
 
     record = _record(instance, preset, context, benchmark)
-    folder = RunFolder(Path(out or Path("runs", f"{record.method}-{preset}-seed{config.seed}")))
-    with folder.claim(record):
+    place = "" if benchmark.record.name == OFFICIAL else benchmark.record.name
+    folder = RunFolder(Path(out or Path("runs", place, f"{record.method}-{preset}-seed{config.seed}")))
+    with folder.claim(record, plain_settings(Config(), kind())):
         if folder.scores.exists():
             log.info("%s is finished already.", folder.path)
         else:
@@ -97,6 +100,24 @@ def train(
     return msgspec.convert(
         msgspec.json.decode(folder.scores.read_bytes()) | {"folder": str(folder.path)}, Run
     )
+
+
+def check_fit(method: Method, config: Config, benchmark: Benchmark) -> None:
+    """Refuse a method or a selection rule that the benchmark cannot serve."""
+    name, record = methods.name_of(type(method)), benchmark.record
+    if method.needs_bias_labels() and not record.attributes:
+        raise UserError(
+            f"{name} needs bias labels, and {record.title} has none. Try --method erm, lff or jtt."
+        )
+    if method.trains_on_validation and record.selects_on_test:
+        raise UserError(f"{name} trains on the validation split, which in {record.name} is the test split.")
+    benchmark.split("test", config.biases).require_every_cell()
+    val = benchmark.split("val", config.biases)
+    if config.select not in ("last", *point_metrics(val.targets, val)):
+        raise UserError(
+            f"The validation split of {record.title} has empty cells or no bias labels, so it has no "
+            f"`{config.select}`. Pass --select accuracy or --select last, or use fewer biases."
+        )
 
 
 def _complete(
@@ -141,7 +162,7 @@ def _record(method: Method, preset: str, context: Context, benchmark: Benchmark)
     return RunRecord(
         method=methods.name_of(type(method)),
         preset=preset,
-        settings=msgspec.json.decode(to_json(asdict(context.config) | asdict(method))),
+        settings=plain_settings(context.config, method),
         fingerprint=benchmark.record.fingerprint,
         input_hashes=input_hashes(type(method), context.config),
         uses_bias_labels=method.uses_bias_labels,

@@ -1,10 +1,13 @@
 import json
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+import reference_training
+from multiceleba import UserError
 from multiceleba.__main__ import main
 from multiceleba.benchmark import store
 from multiceleba.datasets import celeba, synthetic
@@ -63,10 +66,15 @@ def _built(folders, recipe):
 
 
 @pytest.fixture(scope="session")
-def real_celeba():
+def real_data():
     if "MULTICELEBA_TEST_DATA" not in os.environ:
-        pytest.skip("MULTICELEBA_TEST_DATA does not name a folder with a copy of CelebA")
-    return Path(os.environ["MULTICELEBA_TEST_DATA"], "celeba")
+        pytest.skip("MULTICELEBA_TEST_DATA does not name a folder with the real data sets")
+    return Path(os.environ["MULTICELEBA_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def real_celeba(real_data):
+    return real_data / "celeba"
 
 
 @pytest.fixture(scope="session")
@@ -112,3 +120,18 @@ def server():
     running = MirrorServer()
     yield running
     running.close()
+
+
+@pytest.fixture
+def jobs_run(monkeypatch):
+    """A sweep's jobs run in this process, which is much faster. The list has their folders' names."""
+    names = []
+
+    def run(self, jobs):
+        for job in jobs:
+            names.append(job.folder.path.name)
+            with suppress(UserError, KeyboardInterrupt):
+                reference_training.train(**job.arguments)
+
+    monkeypatch.setattr("reference_training.sweeps.runners.Local.__call__", run)
+    return names

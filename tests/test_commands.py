@@ -27,7 +27,7 @@ def test_a_mistake_is_one_line_on_standard_error():
 def test_list_shows_what_is_built_and_available(cli, toy_root):
     assert "nothing yet" in cli("list")
     printed = cli("list", "--root", toy_root)
-    for name in ("toy (synthetic)", "multiceleba build", "groupdro", "gradnorm"):
+    for name in ("toy (synthetic)", "waterbirds", "recommended", "groupdro", "gradnorm"):
         assert name in printed
     assert "high cheekbones, male, old" in cli("list", "--root", toy_root, "--benchmark", "toy")
 

@@ -14,6 +14,7 @@ from reference_training.hardware import Hardware
 from reference_training.settings import resolve
 from reference_training.weighting.losses import GroupLosses
 from reference_training.weighting.tangent import OutputTangent
+from tests.brief_settings import BRIEF
 
 pytestmark = [
     pytest.mark.cuda,
@@ -26,9 +27,9 @@ VARIANTS += [("moo", {"rule": "gradnorm"}), ("moo", {"rule": "moco"}), ("lisa", 
 
 
 def started(toy, name, precision="auto", **settings):
-    config, method = resolve(methods.find(name), "quick", SMALL | settings)
+    config, method = resolve(methods.find(name), "quick", SMALL | BRIEF.get(name, {}) | settings)
     hardware = Hardware.choose("cuda", precision, compile=False, steps=1)
-    method.start(Context.open(toy, config, hardware, method.uses_bias_labels))
+    method.start(Context.open(toy, config, hardware, method))
     return method
 
 
@@ -43,16 +44,16 @@ def test_loader_is_within_one_grey_level_of_the_cpu(toy_root):
 @pytest.mark.parametrize(("name", "settings"), VARIANTS)
 def test_a_step_never_waits_for_the_device(toy, name, settings):
     method = started(toy, name, **settings)
-    batches = next(method.stages()).sampler(np.random.default_rng(0))
-    method.step(method.data.batch(next(batches), 0))
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        losses = [
-            method.step(method.data.batch(rows, step)) for step, rows in enumerate(islice(batches, 11), 1)
-        ]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert torch.stack(losses).isfinite().all()
+    for stage in (stage for stage in method.stages() if stage.steps):
+        batches, take = stage.sampler(np.random.default_rng(0)), stage.step or method.step
+        take(method.data.batch(next(batches), 0))
+        method.context.val.batch(np.zeros(1, int), 0)  # Decoding on first use may wait.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            losses = [take(method.data.batch(rows, step)) for step, rows in enumerate(islice(batches, 11), 1)]
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert torch.stack(losses).isfinite().all()
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,15 @@ def test_forward_mode_matches_per_group_gradients(toy, precision, compile, toler
 
 @pytest.mark.parametrize(("name", "settings"), [*VARIANTS, ("moo", {"rule": "mgda"})])
 def test_every_method_trains_and_loads_on_the_cpu(toy_root, name, settings):
-    run = train(name, "quick", root=toy_root, device="cuda", steps=12, eval_every=12, **SMALL, **settings)
+    run = train(
+        name,
+        "quick",
+        root=toy_root,
+        device="cuda",
+        steps=12,
+        eval_every=12,
+        **SMALL | BRIEF.get(name, {}) | settings,
+    )
     assert 0 <= run.test["unbiased"] <= 100
     assert load_model(run.folder)(torch.zeros(2, 3, 64, 64)).isfinite().all()
 

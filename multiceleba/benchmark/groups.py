@@ -13,7 +13,8 @@ from multiceleba.benchmark.record import Attribute
 class Grouping:
     """A group is one G (guiding) or C (conflicting) per bias. A cell is one class within a group.
 
-    Groups are numbered in the order GG, GC, CG, CC, and `cell = group * classes + class`.
+    Groups are numbered in the order GG, GC, CG, CC, and `cell = group * classes + class`. Without biases
+    there is one group, and a cell is a class.
     """
 
     target: Attribute
@@ -25,7 +26,12 @@ class Grouping:
 
     @property
     def groups(self) -> list[str]:
-        return ["".join(letters) for letters in product("GC", repeat=len(self.biases))]
+        return ["".join(letters) or "all" for letters in product("GC", repeat=len(self.biases))]
+
+    @property
+    def mean_metric(self) -> str:
+        """What the mean over all cells is called. Without biases it only balances the classes."""
+        return "unbiased" if self.biases else "balanced"
 
     @property
     def num_classes(self) -> int:
@@ -38,7 +44,7 @@ class Grouping:
     @property
     def conflicts(self) -> np.ndarray:
         """Whether each group (rows) conflicts with each bias (columns)."""
-        return np.array([[letter == "C" for letter in group] for group in self.groups])
+        return np.array(list(product((False, True), repeat=len(self.biases))), dtype=bool)
 
     def cells_of(self, table: pd.DataFrame) -> np.ndarray:
         targets = table["target"].to_numpy(dtype=np.int64)
@@ -57,7 +63,7 @@ class Grouping:
         """Such as "high cheekbones, female, old"."""
         target = cell % self.num_classes
         words = [self.target.values[target]]
-        for bias, letter in zip(self.biases, self.group_of(cell), strict=True):
+        for bias, letter in zip(self.biases, self.group_of(cell), strict=False):
             guiding = bias.guiding[target]
             if letter == "G":
                 words.append(bias.values[guiding])

@@ -38,13 +38,17 @@ class Attribute:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Cut a central square, resize it, scale to 0-1 and normalise."""
+    """Make the image square, resize it, scale to 0-1 and normalise."""
 
     crop: int | None = None
-    """The square's side. None takes the largest that fits."""
+    """The central square's side. None takes the largest that fits."""
     size: int = 224
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    stretch: bool = False
+    """Take the whole image in place of a central square, whatever its shape."""
+    zoom: float = 1.0
+    """Resize to this many times `size`, and keep the centre. Random crops in training use it all."""
 
 
 @dataclass(frozen=True)
@@ -53,40 +57,62 @@ class Record:
     target: Attribute
     attributes: tuple[Attribute, ...]
     biases: tuple[str, ...]
-    """The biases used when none are asked for."""
+    """The biases used when none are asked for. Empty if the data set has no bias labels."""
     settings: tuple[tuple[str, ...], ...] = ()
     """Sets of biases that every report scores side by side. The first ranks the leaderboard."""
+    clusterings: tuple[str, ...] = ()
+    """Columns that cluster the test images, in place of bias labels. They are -1 on other rows."""
+    metric: str = "unbiased"
+    """The one that ranks the leaderboard."""
+    backbone: tuple[str, str] = ("resnet18", "ImageNet")
+    """The network and pretraining that its papers use."""
     preprocessing: Preprocessing = Preprocessing()
     images: ImageSource | None = None
+    data_set: str | None = None
+    """The published data set whose training presets apply."""
     recipe: dict[str, Any] = field(default_factory=dict)
     """How it was built, for people to read."""
     partial: bool = False
     synthetic: bool = False
+    generated: bool = False
+    """Made here, after the description of a data set whose released files differ."""
+    selects_on_test: bool = False
+    """The validation split is the test split, as in some papers."""
     fingerprint: str = ""
     format_version: int = FORMAT_VERSION
 
     @property
     def title(self) -> str:
-        return marked(self.name, self.partial, self.synthetic)
+        """The name, marked so that nobody takes a stand-in for the real thing."""
+        marks = {
+            "partial": self.partial,
+            "synthetic": self.synthetic,
+            "generated": self.generated,
+            "SELECTED ON TEST": self.selects_on_test,
+        }
+        applying = ", ".join(mark for mark, applies in marks.items() if applies)
+        return f"{self.name} ({applying})" if applying else self.name
+
+    @property
+    def selection_split(self) -> str:
+        return "TEST" if self.selects_on_test else "validation"
 
     @property
     def folder_name(self) -> str:
-        """So that what is made from a partial benchmark never lies with the full one's."""
-        return self.name + "-partial" * self.partial
+        """So that what is made from a stand-in never lies with the real benchmark's."""
+        return self.name + "-partial" * self.partial + "-generated" * self.generated
 
 
 def both_names(name: str, original_name: str) -> str:
     return name if name == original_name else f"{name} ({original_name})"
 
 
-def marked(name: str, partial: bool, synthetic: bool) -> str:
-    """A benchmark's name, marked so that nobody takes a stand-in for the real thing."""
-    marks = ["partial"] * partial + ["synthetic"] * synthetic
-    return f"{name} ({', '.join(marks)})" if marks else name
-
-
 def find_attributes(attributes: Sequence[Attribute], names: str | Sequence[str]) -> tuple[Attribute, ...]:
     """Look biases up by either name, in any letter case, keeping their order."""
+    if not attributes:
+        if listed(names):
+            raise UserError("This benchmark has no bias labels.")
+        return ()
     spellings = {name: a for a in attributes for name in (a.name, a.original_name)}
     by_folded = {fold(name): attribute for name, attribute in spellings.items()}
     found: list[Attribute] = []

@@ -15,7 +15,7 @@ from multiceleba.benchmark.table import Benchmark
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, from_versioned_json, resolve_root, write_atomically
 from multiceleba.names import OFFICIAL, file_safe
-from multiceleba.sources.images import ZIP_COLUMNS
+from multiceleba.sources.images import PLACE_COLUMNS
 
 log = logging.getLogger(__name__)
 _RECORD_KEY = b"multiceleba"
@@ -45,7 +45,7 @@ def with_known_images(benchmark: Benchmark, root: PathLike | None) -> Benchmark:
     record = benchmark.record
     for old in [] if record.images else records(root):
         if (old.name, old.fingerprint) == (record.name, record.fingerprint) and old.images:
-            places = load(old.name, root).table.filter(ZIP_COLUMNS)
+            places = load(old.name, root).table.filter(PLACE_COLUMNS)
             return Benchmark(
                 replace(record, images=old.images, recipe=old.recipe), benchmark.table.join(places)
             )
@@ -63,6 +63,14 @@ def load(name: str = OFFICIAL, root: PathLike | None = None) -> Benchmark:
         )
     with _opened(path) as (record, file):
         return Benchmark(record, file.read().to_pandas())
+
+
+def data_set_of(name: str, root: PathLike | None) -> str | None:
+    """The published data set that a benchmark was built from, if it is built."""
+    if not path_of(name, root).exists():
+        return None
+    with _opened(path_of(name, root)) as (record, _):
+        return record.data_set
 
 
 def records(root: PathLike | None) -> Iterator[Record]:

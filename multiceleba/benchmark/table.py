@@ -11,7 +11,7 @@ import pandas as pd
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
 from multiceleba.benchmark.record import Record, find_attributes
 from multiceleba.errors import UserError, counted, unknown_name
-from multiceleba.sources.images import ImageReader
+from multiceleba.sources.images import Images, open_images
 
 SPLITS = ("train", "val", "test")
 SPLIT_CODES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
@@ -21,7 +21,7 @@ Biases = str | Sequence[str] | None
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     """The columns are `image_id`, `split` (0, 1, 2), `target`, one per attribute, `available`,
-    and if known `person` and the images' places in a zip.
+    and if known `person` and the images' places in a zip or an array.
 
     A partial benchmark keeps the rows of the images it lacks, with `available` false, so that it
     knows the full benchmark's cell sizes for any biases.
@@ -41,10 +41,10 @@ class Benchmark:
         )
         record = replace(record, attributes=attributes, partial=not table["available"].all())
         benchmark = cls(replace(record, fingerprint=_fingerprint(record, table)), table)
-        if not len(benchmark.split("train")):
-            raise UserError("No training image is left.")
-        for name in ("val", "test"):
-            benchmark.split(name).require_every_cell()
+        for name in SPLITS:
+            if not len(benchmark.split(name)):
+                raise UserError(f"No image is left in the {name} split.")
+        benchmark.split("test").require_every_cell()
         return benchmark
 
     def grouping(self, biases: Biases = None) -> Grouping:
@@ -116,8 +116,8 @@ class Split:
         return self.full_cell_sizes[self.cells] / self.cell_sizes[self.cells]
 
     @cached_property
-    def images(self) -> ImageReader:
-        return ImageReader(self.benchmark.record.images, self.rows)
+    def images(self) -> Images:
+        return open_images(self.benchmark.record.images, self.rows)
 
     @property
     def people(self) -> np.ndarray | None:
@@ -148,7 +148,7 @@ def _fingerprint(record: Record, table: pd.DataFrame) -> str:
     """A hash of ids, splits and labels: equal wherever and from whichever copy a benchmark is built."""
     attributes = sorted(record.attributes, key=lambda attribute: attribute.original_name)
     digest = hashlib.sha256("\n".join(table["image_id"].tolist()).encode())
-    for column in ["split", "available", "target", *(attribute.column for attribute in attributes)]:
+    for column in ["split", "available", "target", *(a.column for a in attributes), *record.clusterings]:
         digest.update(table[column].to_numpy(dtype="<i2").tobytes())
     for attribute in attributes:
         digest.update(np.array(attribute.guiding, dtype="<i2").tobytes())

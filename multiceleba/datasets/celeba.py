@@ -17,9 +17,9 @@ from multiceleba.benchmark.table import Benchmark
 from multiceleba.datasets import celeba_files
 from multiceleba.datasets.recipe import (
     Recipe,
+    attach_images,
     choose_biases,
     derived_name,
-    mark_available,
     requested_names,
     with_biases,
     with_shares,
@@ -27,7 +27,7 @@ from multiceleba.datasets.recipe import (
 from multiceleba.errors import UserError, counted
 from multiceleba.names import OFFICIAL, file_safe
 from multiceleba.sources.copies import Copy
-from multiceleba.sources.images import ImageReader, ImageSource
+from multiceleba.sources.images import FoundImages
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +50,8 @@ def build(recipe: Recipe, root: Path) -> Benchmark:
     target, attributes = _describe(celeba_files.ATTRIBUTES, recipe.target)
     find_attributes([target, *attributes], requested_names(_biases(recipe)))
     name = recipe.name and file_safe(recipe.name)
-    if recipe.source and recipe.mirror:
-        raise UserError("Give either --source, a copy on disk, or --mirror, an address to download from.")
 
-    copy = (
-        celeba_files.open_copy(recipe.source)
-        if recipe.source
-        else _copy_used_before(recipe, root) or _download(recipe, root)
-    )
+    copy = find_copy(recipe, root)
     labels = celeba_files.read_labels(copy)
     target, attributes = _describe([n for n in celeba_files.ATTRIBUTES if n in labels.table], recipe.target)
     columns = {target.original_name: "target"} | {a.original_name: a.column for a in attributes}
@@ -83,7 +77,8 @@ def build(recipe: Recipe, root: Path) -> Benchmark:
         finer = PAPER_SETTINGS if set(NAMED_BIASES) <= set(attributes) else ()
         settings = (grouping.bias_names, *finer)
 
-    table, images = _attach_images(table, copy, recipe)
+    table = table.assign(available=_listed(table, recipe.ids) if recipe.ids else True)
+    table, images = attach_images(table, partial(find_images, copy), celeba_files.IMAGE_SIZE, recipe)
     how = {
         "source": str(copy.path),
         "official_labels": labels.official,
@@ -122,6 +117,12 @@ def _describe(
     return replace(target, guiding=()), [replace(attribute, guiding=()) for attribute in attributes]
 
 
+def find_copy(recipe: Recipe, root: Path) -> Copy:
+    if recipe.source:
+        return celeba_files.open_copy(recipe.source)
+    return _copy_used_before(recipe, root) or _download(recipe, root)
+
+
 def _copy_used_before(recipe: Recipe, root: Path) -> Copy | None:
     """Spare the user a download, or repeating --source, if an earlier build's copy is enough."""
     official = [record for record in store.records(root) if record.recipe.get("official_labels")]
@@ -142,35 +143,19 @@ def _download(recipe: Recipe, root: Path) -> Copy:
     return celeba_files.open_copy(celeba_files.download(wanted, root / "downloads" / "celeba"))
 
 
-def _attach_images(
-    table: pd.DataFrame, copy: Copy, recipe: Recipe
-) -> tuple[pd.DataFrame, ImageSource | None]:
-    """Mark the rows that the benchmark consists of, and say where their images are."""
-    wanted = pd.Series(True, index=table.index)
-    if recipe.ids:
-        names = pd.Index(celeba_files.read_image_names(recipe.ids))
-        if len(foreign := names.difference(pd.Index(table["image_id"]))):
-            raise UserError(
-                f"{recipe.ids} has {counted(len(foreign), 'id')} not in this split, such as {foreign[0]}."
-            )
-        wanted = pd.Series(names.get_indexer(pd.Index(table["image_id"])) >= 0, index=table.index)
-    if recipe.labels_only and not recipe.partial:
-        return table.assign(available=wanted), None
-
+def find_images(copy: Copy) -> FoundImages:
     found = copy.images()
     if found is None:
         raise UserError(
             f"Found no {celeba_files.IMAGE_FOLDER} folder or zip in {copy.path}. Add CelebA's aligned "
             "images, or pass --labels-only, which is enough for scoring."
         )
-    at_hand = pd.Series(found.index.index.get_indexer(pd.Index(table["image_id"])) >= 0, index=table.index)
-    chosen = mark_available(table[wanted], at_hand[wanted], recipe.partial, found.path)
-    table = table.assign(available=chosen["available"].reindex(table.index, fill_value=False))
-    if recipe.labels_only:
-        return table, None
-    places = found.index.reindex(table["image_id"], fill_value=0).set_axis(table.index)
-    table = pd.concat([table, places], axis="columns")
-    images = ImageSource(str(found.path), celeba_files.IMAGE_SIZE)
-    if table["available"].any():
-        ImageReader(images, table[table["available"]].head(1))[0]  # Uncropped or resized copies fail here.
-    return table, images
+    return found
+
+
+def _listed(table: pd.DataFrame, path: Path) -> np.ndarray:
+    """Whether each row is in a user's list of ids."""
+    names, ids = pd.Index(celeba_files.read_image_names(path)), pd.Index(table["image_id"])
+    if len(foreign := names.difference(ids)):
+        raise UserError(f"{path} has {counted(len(foreign), 'id')} not in this split, such as {foreign[0]}.")
+    return names.get_indexer(ids) >= 0

@@ -12,9 +12,10 @@ import pandas as pd
 
 from multiceleba.benchmark.table import SPLIT_CODES
 from multiceleba.errors import UserError, counted
+from multiceleba.files import read_limited
 from multiceleba.names import ID_COLUMNS, fold
-from multiceleba.sources.copies import Copy, FoundFile
-from multiceleba.sources.download import RemoteFile, fetch, is_fetched
+from multiceleba.sources.copies import MAX_LIST_BYTES, Copy, FoundFile
+from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
 from multiceleba.tabular import read_table
 
 log = logging.getLogger(__name__)
@@ -56,11 +57,8 @@ _FILES = (  # name, bytes, SHA-256, Google Drive id
 
 def remote_files(mirror: str | None = None) -> list[RemoteFile]:
     """The official files with their built-in addresses, or with `mirror/<name>` alone."""
-    if mirror:
-        return [
-            RemoteFile(name, size, sha, (f"{mirror.rstrip('/')}/{name}",)) for name, size, sha, _ in _FILES
-        ]
-    return [RemoteFile(name, size, sha, _addresses(name), drive_id) for name, size, sha, drive_id in _FILES]
+    files = (RemoteFile(name, size, sha, _addresses(name), drive_id) for name, size, sha, drive_id in _FILES)
+    return [from_mirror(file, mirror) for file in files]
 
 
 def _addresses(name: str) -> tuple[str, ...]:
@@ -138,7 +136,7 @@ def image_name(number: int) -> str:
 
 def read_image_names(path: Path) -> list[str]:
     """The images named in a list of ids, or in a table with a column of them."""
-    table = read_table(path.read_bytes(), str(path), ID_COLUMNS.__contains__)
+    table = read_table(read_limited(path, MAX_LIST_BYTES), str(path), ID_COLUMNS.__contains__)
     if list(table.columns[:2]) == [0, 1] and (
         len(table) == 1 or table[1].str.contains(".jpg", regex=False).any()
     ):

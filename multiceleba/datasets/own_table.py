@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,17 @@ from multiceleba.benchmark.record import Attribute, Record
 from multiceleba.benchmark.table import SPLIT_CODES, SPLITS, Benchmark
 from multiceleba.datasets.recipe import (
     Recipe,
+    attach_images,
     choose_biases,
     derived_name,
-    mark_available,
     requested_names,
     with_biases,
     with_shares,
 )
 from multiceleba.errors import UserError, counted, unknown_name
+from multiceleba.files import read_limited
 from multiceleba.names import ID_COLUMNS, OFFICIAL, file_safe, fold
-from multiceleba.sources.images import ImageSource
+from multiceleba.sources.images import index_folder
 from multiceleba.tabular import read_table
 
 MAX_BYTES = 1 << 30
@@ -66,18 +68,19 @@ def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
     grouping = choose_biases(table, target, attributes, recipe.biases)
     if recipe.guiding:
         table = with_shares(table, grouping, recipe.guiding, recipe.seed)
-    unchecked = recipe.labels_only and not recipe.partial
-    at_hand = table["image_id"].map(lambda image_id: unchecked or (base / image_id).is_file())
+    table, images = attach_images(
+        table.assign(available=True), partial(index_folder, base, table["image_id"].tolist()), None, recipe
+    )
     record = Record(
         name=name,
         target=target,
         attributes=with_biases(attributes, grouping),
         biases=grouping.bias_names,
         settings=(grouping.bias_names,),
-        images=None if recipe.labels_only else ImageSource(str(base)),
+        images=images,
         recipe={"table": str(path.absolute()), "guiding": recipe.guiding, "seed": recipe.seed},
     )
-    return Benchmark.assemble(record, mark_available(table, at_hand, recipe.partial, base))
+    return Benchmark.assemble(record, table)
 
 
 def _default_name(path: Path, recipe: Recipe, root: Path) -> str:
@@ -90,10 +93,8 @@ def _default_name(path: Path, recipe: Recipe, root: Path) -> str:
 
 
 def _read(path: Path) -> pd.DataFrame:
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GB for a table.")
     known = {name for names in _ROLES.values() for name in names}
-    raw = read_table(path.read_bytes(), str(path), known.__contains__)
+    raw = read_table(read_limited(path, MAX_BYTES), str(path), known.__contains__)
     raw = raw.loc[:, raw.columns != ""].rename(columns=str)
     if len(twice := raw.columns[raw.columns.map(fold).duplicated()]):
         raise UserError(f"{path} has two columns named {twice[0]}.")

@@ -1,6 +1,6 @@
 """What a user asks of a build, and the steps that every data set takes to meet it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from multiceleba.benchmark.record import Attribute, find_attributes
 from multiceleba.benchmark.subsample import quotas_for_shares, subsample
 from multiceleba.errors import UserError, counted
 from multiceleba.names import fold, listed
+from multiceleba.sources.images import FoundImages, ImageSource, open_images
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Recipe:
     labels_only: bool = False
     partial: bool = False
     ids: Path | None = None
+    select_on_test: bool = False
 
 
 def requested_names(request: str) -> list[str]:
@@ -85,11 +87,25 @@ def derived_name(parts: Sequence[str], shares: Sequence[float], seed: int | None
     return "-".join([*parts, *map(str, shares), *drawn]).lower()
 
 
-def mark_available(table: pd.DataFrame, at_hand: pd.Series, partial: bool, place: object) -> pd.DataFrame:
-    missing = table["image_id"][~at_hand]
-    if len(missing) and not partial:
+def attach_images(
+    table: pd.DataFrame, find: Callable[[], FoundImages], size: tuple[int, int] | None, recipe: Recipe
+) -> tuple[pd.DataFrame, ImageSource | None]:
+    """Say where the images of the `available` rows are. With `partial`, rows without one cease to be."""
+    if recipe.labels_only and not recipe.partial:
+        return table, None
+    found, wanted = find(), table["available"]
+    at_hand = pd.Series(found.index.index.get_indexer(pd.Index(table["image_id"])) >= 0, index=table.index)
+    if len(missing := table["image_id"][wanted & ~at_hand]) and not recipe.partial:
         raise UserError(
-            f"{place} lacks {len(missing):,} of the {counted(len(table), 'image')} needed, such as "
+            f"{found.path} lacks {len(missing):,} of the {counted(wanted.sum(), 'image')} needed, such as "
             f"{missing.iloc[0]}. Use a complete copy, or pass --partial to build from the images at hand."
         )
-    return table.assign(available=at_hand)
+    table = table.assign(available=wanted & at_hand)
+    if recipe.labels_only:
+        return table, None
+    places = found.index.reindex(table["image_id"], fill_value=0).set_axis(table.index)
+    table = pd.concat([table, places], axis="columns")
+    images = ImageSource(str(found.path), size)
+    if table["available"].any():
+        open_images(images, table[table["available"]].head(1))[0]  # Uncropped or resized copies fail here.
+    return table, images

@@ -62,8 +62,8 @@ def encode(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def write_copy(folder: Path, labels: pd.DataFrame, images: Iterable[bytes]) -> Path:
-    """Write labels from `draw_labels`, and a JPEG for each, as CelebA's authors ship theirs."""
+def write_lists(folder: Path, labels: pd.DataFrame) -> Path:
+    """Write labels from `draw_labels` as CelebA's authors ship theirs."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / SYNTHETIC_MARK).write_text("These images and labels are made up. They are not CelebA.\n")
     names = [image_name(number + 1) for number in range(len(labels))]
@@ -78,9 +78,14 @@ def write_copy(folder: Path, labels: pd.DataFrame, images: Iterable[bytes]) -> P
     for name, (header, values) in lists.items():
         rows = values.set_axis(names).to_csv(sep=" ", header=False, lineterminator="\r\n")
         (folder / name).write_bytes((header + rows).encode())
-    with zipfile.ZipFile(folder / f"{IMAGE_FOLDER}.zip", "w") as archive:
-        for name, data in zip(names, images, strict=True):
-            archive.writestr(zipfile.ZipInfo(f"{IMAGE_FOLDER}/{name}"), data)
+    return folder
+
+
+def write_copy(folder: Path, labels: pd.DataFrame, images: Iterable[bytes]) -> Path:
+    """The lists, and a zip with a JPEG for each row."""
+    with zipfile.ZipFile(write_lists(folder, labels) / f"{IMAGE_FOLDER}.zip", "w") as archive:
+        for number, data in enumerate(images, 1):
+            archive.writestr(zipfile.ZipInfo(f"{IMAGE_FOLDER}/{image_name(number)}"), data)
     return folder
 
 

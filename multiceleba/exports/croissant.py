@@ -54,7 +54,7 @@ def write(splits: list[Split], folder: Path) -> None:
         "conformsTo": "http://mlcommons.org/croissant/1.0",
         "name": record.name,
         "description": f"{record.title}: predict {record.target.name} "
-        f"despite {', '.join(grouping.bias_names)}. "
+        f"despite {', '.join(grouping.bias_names) or 'biases that are not labelled'}. "
         f"The images are not included. Fingerprint {record.fingerprint}.",
         "version": f"{record.format_version}.0.0",
         "datePublished": date.today().isoformat(),

@@ -18,7 +18,7 @@ def write(splits: list[Split], folder: Path) -> None:
                 "filename": list(map(inert_path, split.ids)),
                 "split": split.rows["split"],
                 "y": split.targets,
-                "a": np.ravel_multi_index(tuple(split.bias_values.T), sizes),
+                "a": np.ravel_multi_index(tuple(split.bias_values.T), sizes) if sizes else 0,
             }
         )
         for split in splits

@@ -10,7 +10,7 @@ from multiceleba.benchmark import store
 from multiceleba.benchmark.table import Benchmark, Biases
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, resolve_root
-from multiceleba.names import OFFICIAL
+from multiceleba.names import OFFICIAL, file_safe
 from multiceleba.scoring.matching import match_predictions
 from multiceleba.scoring.scores import RESAMPLES, Report, score
 
@@ -41,8 +41,8 @@ class MultiCelebA:
         split: "train", "val" or "test".
         biases: The biases to group by, such as "gender,age,mouth". By default those it was built with.
         transform: Applied to each item's PIL image.
-        download: Download CelebA and build MultiCelebA, unless it is built with its images.
-        benchmark: The name of a custom split, or of your own data set.
+        download: Download the data set and build the benchmark, unless it is built with its images.
+        benchmark: The name of another data set, of a custom split, or of your own.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class MultiCelebA:
         *,
         benchmark: str = OFFICIAL,
     ) -> None:
-        opened = _open_or_build(root) if download and benchmark == OFFICIAL else store.load(benchmark, root)
+        opened = _open_or_build(benchmark, root) if download else store.load(benchmark, root)
         self.split = opened.split(split, biases)
         self.transform = transform
         self.classes = list(self.split.grouping.target.values)
@@ -131,12 +131,16 @@ class MultiCelebA:
         return score(self.split, [match_predictions(run, self.split) for run in predictions], resamples)
 
 
-def _open_or_build(root: PathLike | None) -> Benchmark:
-    from multiceleba.datasets import celeba
+def _open_or_build(name: str, root: PathLike | None) -> Benchmark:
+    from multiceleba.datasets import celeba, published
     from multiceleba.datasets.recipe import Recipe
 
-    if store.path_of(OFFICIAL, root).exists() and (built := store.load(OFFICIAL, root)).record.images:
+    name = file_safe(name)
+    if name != OFFICIAL and name not in published.summaries():
+        return store.load(name, root)
+    if store.path_of(name, root).exists() and (built := store.load(name, root)).record.images:
         return built
-    benchmark = celeba.build(Recipe(), resolve_root(root))
+    home = resolve_root(root)
+    benchmark = celeba.build(Recipe(), home) if name == OFFICIAL else published.build(name, Recipe(), home)
     store.save(benchmark, root)
     return benchmark

@@ -1,6 +1,7 @@
 """Decoding each image once, to a uint8 square."""
 
 import logging
+import os
 import tempfile
 import threading
 import weakref
@@ -13,19 +14,22 @@ from PIL import Image
 
 from multiceleba.benchmark.table import Split
 from multiceleba.loading.recycler import Recycler
+from multiceleba.sources.images import ImageArray
 
 log = logging.getLogger(__name__)
 _IMAGES_PER_TASK = 16
 
 
 class Decoder:
-    """Crops as the benchmark says, and shrinks to `size` if that is smaller. Enlarging is left to batches."""
+    """Makes squares as the benchmark says, no larger than `size` needs. Enlarging is left to batches."""
 
     def __init__(self, split: Split, size: int) -> None:
         self._images = split.images
-        self._crop = split.benchmark.record.preprocessing.crop
+        self._rule = split.benchmark.record.preprocessing
         self._memory = Recycler(np.uint8)
-        self.side = min(size, self._crop or size)
+        # The margin that zooming leaves is the same on both sides.
+        zoomed = size + 2 * round(size * (self._rule.zoom - 1) / 2)
+        self.side = min(zoomed, self._rule.crop or zoomed)
 
     def __len__(self) -> int:
         return len(self._images)
@@ -37,14 +41,19 @@ class Decoder:
         self, rows: np.ndarray, keep: Callable[[np.ndarray, np.ndarray], None] | None = None
     ) -> np.ndarray:
         """Shaped (rows, side, side, 3). The decoding threads call `keep` with each part's rows and pixels."""
+        images = self._images
+        if isinstance(images, ImageArray):  # There is nothing to decode, so nothing worth keeping.
+            stored = images.pixels(rows)
+            is_ready = stored.shape[1:3] == (self.side, self.side)
+            return stored if is_ready else np.array([self._square(Image.fromarray(one)) for one in stored])
         pixels = self.empty(len(rows))
         # Pillow releases the interpreter lock. Reading in its threads would hand the lock over too often.
-        files = [self._images.encoded(row) for row in rows]
+        files = [images.encoded(row) for row in rows]
 
         def fill(start: int) -> None:
             part = slice(start, start + _IMAGES_PER_TASK)
             for position in range(len(rows))[part]:
-                pixels[position] = self._square(self._images.decode(rows[position], files[position]))
+                pixels[position] = self._square(images.decode(rows[position], files[position]))
             if keep:
                 keep(rows[part], pixels[part])
 
@@ -53,10 +62,11 @@ class Decoder:
         return pixels
 
     def _square(self, image: Image.Image) -> np.ndarray:
-        side = self._crop or min(image.size)
-        left, top = (round((length - side) / 2) for length in image.size)
-        image = image.crop((left, top, left + side, top + side))
-        if side != self.side:
+        if not self._rule.stretch:
+            side = self._rule.crop or min(image.size)
+            left, top = (round((length - side) / 2) for length in image.size)
+            image = image.crop((left, top, left + side, top + side))
+        if image.size != (self.side, self.side):
             image = image.resize((self.side, self.side), Image.Resampling.BILINEAR)
         return np.asarray(image)
 
@@ -74,7 +84,7 @@ class PixelCache:
         self._used = 0
         self._is_full = False
         self._lock = threading.Lock()
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(buffering=0, dir=_cache_folder())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
@@ -101,7 +111,13 @@ class PixelCache:
             except OSError:
                 self._is_full = True
             if self._is_full:
-                log.warning("%s is full, so some images are decoded on every pass.", tempfile.gettempdir())
+                log.warning("%s is full, so some images are decoded on every pass.", _cache_folder())
             else:
                 self._slots[rows] = self._used + np.arange(len(rows))
                 self._used += len(rows)
+
+
+def _cache_folder() -> str:
+    """On many systems /tmp is held in memory, and /var/tmp is meant for large files."""
+    is_ours_to_choose = not {"TMPDIR", "TEMP", "TMP"} & os.environ.keys()
+    return "/var/tmp" if is_ours_to_choose and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.recycler import Recycler
 
-_CPU_CHUNK = 16  # images whose passes fit the processor's cache
+_CPU_CHUNK = 16 * 224**2  # pixels whose passes fit the processor's cache
 _RESIZES_BYTES = torch.__version__ >= (2, 1)  # type: ignore[operator]
 
 
@@ -28,12 +28,14 @@ class Preprocess:
         )
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        if (margin := (pixels.shape[1] - self._size) // 2) > 0:  # The benchmark zooms in.
+            pixels = pixels[:, margin:-margin, margin:-margin]
         pixels = pixels.permute(0, 3, 1, 2)
         if pixels.device.type != "cpu":
             images = torch.addcmul(self._shift, self._resize(pixels.float()), self._scale)
             return images.contiguous(memory_format=self._format)
-        images = self._empty(len(pixels))
-        for source, out in zip(pixels.split(_CPU_CHUNK), images.split(_CPU_CHUNK), strict=True):
+        images, chunk = self._empty(len(pixels)), max(1, _CPU_CHUNK // self._size**2)
+        for source, out in zip(pixels.split(chunk), images.split(chunk), strict=True):
             out.copy_(self._resize(source if _RESIZES_BYTES else source.float()))
             torch.addcmul(self._shift, out, self._scale, out=out)
         return images

@@ -25,17 +25,20 @@ def format_cells(benchmark: Benchmark) -> str:
         f"{name} {by_group[~conflicts].sum() / full.sum():.1%}"
         for name, conflicts in zip(grouping.bias_names, grouping.conflicts.T, strict=True)
     )
+    tiny = (sizes["train"] > 0) & (sizes["train"] < _TINY)
     warnings = [
-        f"{counted(len(cells), 'training cell')} {state}: {'; '.join(map(grouping.describe, cells[:4]))}"
+        f"{counted(len(cells), f'{split} cell')} {state}: {'; '.join(map(grouping.describe, cells[:4]))}"
         + ("; ..." if len(cells) > 4 else ".")
-        for state, cells in [
-            ("with no image", np.flatnonzero(sizes["train"] == 0)),
-            (f"with under {_TINY} images", np.flatnonzero((sizes["train"] > 0) & (sizes["train"] < _TINY))),
+        for split, state, cells in [
+            ("training", "with no image", np.flatnonzero(sizes["train"] == 0)),
+            ("training", f"with under {_TINY} images", np.flatnonzero(tiny)),
+            ("validation", "with no image", np.flatnonzero(sizes["val"] == 0)),
         ]
         if len(cells)
     ]
+    biases = f"Guiding share: {shares}." if shares else "It has no bias labels."
     return paragraphs(
-        printable(f"{record.title}: predict {record.target.name}. Guiding share: {shares}."),
+        printable(f"{record.title}: predict {record.target.name}. {biases}"),
         "\n".join(map(printable, warnings)),
         table(["group", "cell (G: guiding, C: conflicting)", *sizes], rows, numbers=range(2, 6)),
     )

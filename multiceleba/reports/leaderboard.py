@@ -8,6 +8,7 @@ from multiceleba.reports import paper
 from multiceleba.reports.scores import format_spread
 from multiceleba.reports.text import paragraphs, printable, table
 from multiceleba.scoring.ranking import Leaderboard, Standing
+from multiceleba.scoring.scores import Report
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,12 @@ def format_markdown(board: Leaderboard) -> str:
 
 
 def format_check(board: Leaderboard) -> str:
+    metric = board.record.metric
     passed = [
         [
             standing.entry.name,
             "ok",
-            f"unbiased {standing.report['unbiased']:.1f} over {standing.report.runs} seeds",
+            f"{metric} {standing.report[metric]:.1f} over {standing.report.runs} seeds",
         ]
         for track in board.tracks.values()
         for standing in track
@@ -85,22 +87,28 @@ def format_check(board: Leaderboard) -> str:
     return table(["entry", "check", f"on {board.record.title}"], sorted(passed) + refused)
 
 
+def shown_metrics(report: Report) -> list[str]:
+    """The ranking metric, then the others that get a column."""
+    usual = [report.metric, report.settings[0].conflicting, "unbiased", "clusters", "worst", "indist"]
+    return [name for name in dict.fromkeys(usual) if name in report.metrics]
+
+
 def _track(name: str, standings: list[Standing]) -> Table:
-    asked, *others = standings[0].report.settings
-    header = ["rank", "method", "unbiased", "95% interval", "C" * len(asked.biases), "worst", "indist"]
-    header += [f"{len(setting.biases)} biases" for setting in others]
+    ranking, *others = shown_metrics(standings[0].report)
+    header = ["rank", "method", ranking, "95% interval", *others]
+    header += [f"{len(setting.biases)} biases" for setting in standings[0].report.settings[1:]]
     rows = []
     for rank, standing in enumerate(standings, 1):
-        (asked, *others), description = standing.report.settings, standing.entry.description
-        unbiased = asked.metrics["unbiased"]
-        rest = [asked.conflicting, asked.metrics["worst"], asked.metrics["indist"]]
-        rest += [setting.metrics["unbiased"] for setting in others]
+        report, description = standing.report, standing.entry.description
+        score = report.metrics[ranking]
+        rest = [report.metrics[name] for name in others]
+        rest += [setting.metrics["unbiased"] for setting in report.settings[1:]]
         rows.append(
             [
                 f"{rank}{' ≈' * standing.ties_with_leader}",
                 description.method + " (trains on validation)" * description.trains_on_validation,
-                format_spread(unbiased),
-                f"{unbiased.low:.1f} to {unbiased.high:.1f}",
+                format_spread(score),
+                f"{score.low:.1f} to {score.high:.1f}",
                 *map(format_spread, rest),
             ]
         )
@@ -139,8 +147,10 @@ def _notes(board: Leaderboard, standings: list[Standing]) -> list[str]:
     return [
         *["Synthetic data: these scores say nothing about CelebA."] * board.record.synthetic,
         *["A partial benchmark: these scores are not comparable with the full one's."] * board.record.partial,
-        f"Accuracy in % on {report.images:,} test images, as mean ± standard deviation over seeds. "
-        "The columns for more biases give unbiased.",
+        *["Generated here: these scores are not comparable with the release's."] * board.record.generated,
+        *["Selected on the test split: these scores are too high."] * board.record.selects_on_test,
+        f"Accuracy in % on {report.images:,} test images, as mean ± standard deviation over seeds."
+        + " The columns for more biases give unbiased." * (len(report.settings) > 1),
         f"The interval is the sampling error of the mean, from {report.resamples:,} resamples of {unit}.",
         "≈ marks an entry that cannot be told apart from its track's leader on the same resamples.",
         "The test labels are public, so the rules rest on good faith.",

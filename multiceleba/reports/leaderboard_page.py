@@ -4,9 +4,10 @@ import math
 
 import jinja2
 
-from multiceleba.reports.leaderboard import sections, title
+from multiceleba.reports.leaderboard import sections, shown_metrics, title
 from multiceleba.reports.text import printable
 from multiceleba.scoring.ranking import Leaderboard
+from multiceleba.scoring.scores import Estimate
 
 
 def format_html(board: Leaderboard) -> str:
@@ -19,15 +20,19 @@ def format_html(board: Leaderboard) -> str:
     )
     environment.filters["printable"] = printable
     template = environment.get_template("leaderboard.html")
+    reports = [standing.report for track in board.tracks.values() for standing in track]
+    plotted = shown_metrics(reports[0])[:2] if reports else []
     return template.render(
-        title=title(board), record=board.record, sections=sections(board), ticks=_ticks(board)
+        title=title(board),
+        record=board.record,
+        sections=sections(board),
+        plotted=plotted,
+        ticks=_ticks([report.metrics[name] for report in reports for name in plotted]),
     )
 
 
-def _ticks(board: Leaderboard) -> range:
+def _ticks(estimates: list[Estimate]) -> range:
     """One axis for all tracks' plots, so that they can be compared by eye."""
-    settings = [standing.report.settings[0] for track in board.tracks.values() for standing in track]
-    estimates = [e for setting in settings for e in (setting.metrics["unbiased"], setting.conflicting)]
     low = math.floor(min((estimate.low for estimate in estimates), default=0) / 10)
     high = math.ceil(max((estimate.high for estimate in estimates), default=100) / 10)
     return range(10 * min(low, high - 1), 10 * high + 1, 10)

@@ -1,6 +1,5 @@
 """Scores as terminal tables."""
 
-from multiceleba.benchmark.record import marked
 from multiceleba.errors import counted
 from multiceleba.reports.text import paragraphs, printable, table
 from multiceleba.scoring.scores import Estimate, Report
@@ -18,25 +17,37 @@ def format_report(report: Report) -> str:
     asked = report.settings[0]
     settings = sorted(report.settings, key=lambda setting: len(setting.biases))
     reliances = dict.fromkeys(name for s in settings for name in s.metrics if name.startswith("reliance_"))
+    names = ["unbiased", "balanced", "C", "worst", "indist", "gap", *reliances, "clusters", "accuracy"]
     summary = [
-        [name.replace("reliance_", "reliance on "), *(_lookup(s.metrics, name) for s in settings)]
-        for name in ["unbiased", "worst", "indist", "gap", *reliances]
+        [
+            _label(name, report),
+            *(_lookup(s.metrics, s.conflicting if name == "C" else name) for s in settings),
+        ]
+        for name in names
     ]
-    summary.insert(1, ["all-conflicting group", *(format_estimate(s.conflicting) for s in settings)])
+    groups = [cell.group for cell in asked.cells]
     cells = [
         [
-            *(("", "") if cell.target else (cell.group, format_estimate(asked.metrics[cell.group]))),
+            *(
+                (cell.group, _lookup(asked.metrics, cell.group))
+                if row == groups.index(cell.group)
+                else ("", "")
+            ),
             *(cell.meaning, cell.size, format_estimate(cell.accuracy)),
         ]
-        for cell in asked.cells
+        for row, cell in enumerate(asked.cells)
     ]
     return paragraphs(
-        f"{marked(report.benchmark, report.partial, report.synthetic)}, {report.split} split: "
+        f"{report.title}, {report.split} split: "
         f"{counted(report.images, 'image')}, {counted(report.runs, 'run')}, accuracy in %",
         table(
-            ["biases", *(",".join(s.biases) for s in settings)], summary, numbers=range(1, 1 + len(settings))
+            ["biases", *(",".join(s.biases) or "not labelled" for s in settings)],
+            [row for row in summary if any(row[1:])],
+            numbers=range(1, 1 + len(settings)),
         ),
-        table([",".join(asked.biases), "accuracy", "cell", "images", "accuracy"], cells, numbers=(1, 3, 4)),
+        table([",".join(asked.biases), "accuracy", "cell", "images", "accuracy"], cells, numbers=(1, 3, 4))
+        if asked.biases
+        else table(["class", "images", "accuracy"], [row[2:] for row in cells], numbers=(1, 2)),
         _interval_note(report),
     )
 
@@ -58,11 +69,18 @@ def _interval_note(report: Report) -> str:
     lines = [f"[low, high]: 95% interval of sampling error, from {report.resamples:,} resamples of {unit}."]
     if report.resampled != "people":
         lines.append("No identities are known. If people recur in the photos, the intervals are too narrow.")
+    if "worst" not in report.metrics:
+        lines.append("Some cells of this split are empty. The metrics that need them are left out.")
     if report.runs > 1:
         lines.append(
             "±: standard deviation over runs. The interval is for their mean, and leaves this spread out."
         )
     return "\n".join(lines)
+
+
+def _label(metric: str, report: Report) -> str:
+    label = "all-conflicting group" if metric == "C" else metric.replace("reliance_", "reliance on ")
+    return label + " (standard)" * (metric == report.metric != "unbiased")
 
 
 def _lookup(metrics: dict[str, Estimate], name: str) -> str:

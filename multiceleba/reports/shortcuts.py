@@ -23,7 +23,7 @@ def format_screen(results: Sequence[Screened]) -> str:
             )
     if others := [_title(result) for result in results if not result.chosen and not result.rejection]:
         lines.append(f"  Would also qualify: {', '.join(others)}.")
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, lines)) if results else ""
 
 
 def format_analysis(analysis: Analysis) -> str:

@@ -1,6 +1,7 @@
 """Leaderboard entries: a description and predictions. They hold no scores, so none is taken on trust."""
 
 import gzip
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -17,6 +18,7 @@ from multiceleba.files import from_versioned_json, new_folder, to_json
 from multiceleba.names import fold
 from multiceleba.scoring.matching import match_predictions
 from multiceleba.scoring.prediction_files import predictions_csv
+from multiceleba.tabular import decode_text
 
 FORMAT_VERSION = 1
 MIN_SEEDS, MAX_SEEDS = 3, 30
@@ -46,10 +48,9 @@ class Description:
     settings: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
-    @property
-    def has_papers_backbone(self) -> bool:
-        is_imagenet = fold(self.pretraining) in ("imagenet", "imagenet1k", "imagenet1kv1")
-        return fold(self.backbone) == "resnet18" and is_imagenet
+    def uses(self, backbone: str, pretraining: str) -> bool:
+        ours = re.sub("1k(v1)?$", "", fold(self.pretraining))
+        return (fold(self.backbone), ours) == (fold(backbone), fold(pretraining))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ def read_entry(folder: Path, benchmark: Benchmark) -> Entry:
     path = folder / _DESCRIPTION_FILE
     if not path.is_file() or path.stat().st_size > _MAX_DESCRIPTION_BYTES:
         raise UserError(f"It needs an {_DESCRIPTION_FILE} of at most {_MAX_DESCRIPTION_BYTES >> 10} kB.")
-    text = path.read_text("utf-8-sig", errors="replace")
+    text = decode_text(path.read_bytes(), _DESCRIPTION_FILE)
     description = from_versioned_json(text, Description, FORMAT_VERSION, _DESCRIPTION_FILE)
     files = [_predictions_path(folder, seed) for seed in description.seeds]
     return _checked(folder.name, description, files, benchmark)

@@ -19,7 +19,7 @@ from multiceleba.scoring.prediction_files import as_table, read_predictions
 
 _EXTENSION = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?)$")
 _PRINTED = re.compile(r"b?(['\"])(.*)\1|tensor\((.*)\)")
-_NUMBER = re.compile(r"0*(\d+?)(\.0*)?")
+_NUMBER = re.compile(r"(\d+)(\.0*)?")
 _SCIENTIFIC = re.compile(r"\d\.\d{9,}e\+\d\d")  # as NumPy's savetxt writes numbers
 _AMBIGUOUS = -2
 
@@ -188,4 +188,4 @@ def _path_parts(text: str) -> tuple[str, ...]:
     if _SCIENTIFIC.fullmatch(name):
         name = f"{float(name):f}"
     number = _NUMBER.fullmatch(name)
-    return (*folders, number[1] if number else name)
+    return (*folders, (number[1].lstrip("0") or "0") if number else name)

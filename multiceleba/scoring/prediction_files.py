@@ -1,9 +1,7 @@
 """Prediction files: reading any format into a table, without yet judging its content, and writing one."""
 
-import gzip
 import io
 import json
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from multiceleba.errors import UserError
-from multiceleba.files import existing
+from multiceleba.files import check_size, existing, read_limited
 from multiceleba.scoring.columns import is_known_column, is_score
 from multiceleba.tabular import inert_path, read_table
 
@@ -36,7 +34,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
     if existing(path).is_dir():
         raise UserError(f"{path} is a folder. Name the prediction file in it.")
     try:
-        data = _read_bytes(path)
+        data = read_limited(path, MAX_BYTES)
         if suffix in (".parquet", ".pq"):
             return as_table(_parquet(data, path))
         if suffix == ".npy":
@@ -46,15 +44,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
         return read_table(data, str(path), is_known_column)
     except UserError:
         raise
-    except (
-        ValueError,
-        TypeError,
-        EOFError,
-        RecursionError,
-        zlib.error,
-        gzip.BadGzipFile,
-        pa.ArrowException,
-    ) as error:
+    except (ValueError, TypeError, EOFError, RecursionError, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be read as a {suffix} file: {error}") from error
 
 
@@ -94,21 +84,11 @@ def _without_tensors(value: Any) -> Any:
     return value.tolist() if hasattr(value, "detach") else value  # As lists, since NumPy has no bfloat16.
 
 
-def _read_bytes(path: Path) -> bytes:
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        data = b"" if path.stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
-    _check_size(max(len(data), path.stat().st_size), path)
-    return data
-
-
-def _check_size(size: int, path: Path) -> None:
-    if size > MAX_BYTES:
-        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB for a prediction file, unpacked.")
-
-
 def _parquet(data: bytes, path: Path) -> pd.DataFrame:
     file = pq.ParquetFile(io.BytesIO(data))
-    _check_size(8 * file.metadata.num_rows * file.metadata.num_columns, path)
+    about = file.metadata
+    stored = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
+    check_size(max(stored, 8 * about.num_rows * about.num_columns), MAX_BYTES, path)
     return file.read().to_pandas()
 
 

@@ -16,7 +16,7 @@ class Standing:
     entry: Entry
     report: Report
     ties_with_leader: bool
-    """Whether the paired 95% interval of the leader's lead in `unbiased` includes zero."""
+    """Whether the paired 95% interval of the leader's lead in the benchmark's metric includes zero."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,12 @@ def rank(folder: Path, benchmark: Benchmark) -> Leaderboard:
         members = [
             entry
             for entry in entries
-            if (entry.description.has_papers_backbone, bool(entry.description.bias_labels))
-            == (papers_backbone, bias_labels)
+            if entry.description.uses(*benchmark.record.backbone) == papers_backbone
+            and bool(entry.description.bias_labels) == bias_labels
         ]
         if members:
-            backbone = (
-                "The paper's backbone (ResNet-18, ImageNet)" if papers_backbone else "Any other backbone"
-            )
+            papers = "The paper's backbone ({}, pretraining: {})".format(*benchmark.record.backbone)
+            backbone = papers if papers_backbone else "Any other backbone"
             tracks[f"{backbone}, {'with' if bias_labels else 'without'} bias labels"] = _standings(
                 members, benchmark
             )
@@ -60,6 +59,7 @@ def rank(folder: Path, benchmark: Benchmark) -> Leaderboard:
 def _standings(entries: list[Entry], benchmark: Benchmark) -> list[Standing]:
     resampled = Resampled(ranking_split(benchmark), [entry.runs for entry in entries])
     reports = [resampled.report(index) for index in range(len(entries))]
-    leader, *others = sorted(range(len(entries)), key=lambda index: -reports[index]["unbiased"])
-    ties = {index: not resampled.lead(leader, index)["unbiased"].excludes_zero for index in others}
+    metric = benchmark.record.metric
+    leader, *others = sorted(range(len(entries)), key=lambda index: -reports[index][metric])
+    ties = {index: not resampled.lead(leader, index)[metric].excludes_zero for index in others}
     return [Standing(entries[index], reports[index], ties.get(index, False)) for index in (leader, *others)]

@@ -12,7 +12,7 @@ def resample_accuracy(
 ) -> list[np.ndarray]:
     """Cell accuracies in percent, shaped (1 + resamples, runs, cells), for each way of forming cells.
 
-    `hits` is (runs, items), and every cell has an item. The first entry is the split as it is. All
+    `hits` is (runs, items). A cell without items is NaN. The first entry is the split as it is. All
     runs and cellings share their resamples, which pairs any difference between them. Without
     `people`, images are resampled within each cell of the first celling. A resample that misses a
     cell gives it its observed accuracy. The seed is fixed, so equal input gives equal intervals.
@@ -34,7 +34,8 @@ def resample_accuracy(
     for block in np.split(totals, edges, axis=1):
         block = block.reshape(len(block), len(rows), -1)
         sizes, correct = block[:, :1], block[:, 1:]
-        accuracies.append(100 * np.where(sizes > 0, correct / np.maximum(sizes, 1), correct[0] / sizes[0]))
+        observed = correct[0] / np.where(sizes[0], sizes[0], np.nan)
+        accuracies.append(100 * np.where(sizes > 0, correct / np.maximum(sizes, 1), observed))
     return accuracies
 
 

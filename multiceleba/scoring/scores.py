@@ -8,11 +8,12 @@ import numpy as np
 
 from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError
-from multiceleba.scoring.metrics import compute_metrics, train_cell_sizes
+from multiceleba.scoring.metrics import cluster_cells, cluster_metric, defined_metrics, train_cell_sizes
 from multiceleba.scoring.resampling import resample_accuracy
 
 RESAMPLES = 10_000
 MAX_RESAMPLES = 100_000
+_Z = 1.96
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ class Estimate:
         low, high = np.percentile(draws[1:].mean(axis=1), [2.5, 97.5])
         std = float(draws[0].std(ddof=1)) if draws.shape[1] > 1 else None
         return cls(float(draws[0].mean()), float(low), float(high), std)
+
+    def widened(self, sizes: np.ndarray) -> "Estimate":
+        """For a mean over cells of these sizes. Resampling a perfect score only gives perfect scores, so
+        the interval is made to reach at least as far from 100, and from 0, as Wilson's does for one."""
+        reach = float(_reach(len(sizes) ** 2 / (1 / sizes).sum()))
+        return replace(self, low=min(self.low, 100 - reach), high=max(self.high, reach))
 
     @property
     def excludes_zero(self) -> bool:
@@ -57,9 +64,9 @@ class SettingScores:
     cells: list[CellScore]
 
     @property
-    def conflicting(self) -> Estimate:
-        """The accuracy of the group that conflicts with every bias."""
-        return self.metrics["C" * len(self.biases)]
+    def conflicting(self) -> str:
+        """The name of the group that conflicts with every bias."""
+        return "C" * len(self.biases)
 
 
 @dataclass(frozen=True)
@@ -67,9 +74,15 @@ class Report:
     """Print it for tables, index it for a value (`report["unbiased"]`), or call `to_dict`."""
 
     benchmark: str
+    title: str
+    """The benchmark's name, with a mark for each of the four flags below that is set."""
     fingerprint: str
     partial: bool
     synthetic: bool
+    generated: bool
+    selects_on_test: bool
+    metric: str
+    """The benchmark's standard one."""
     split: str
     images: int
     runs: int
@@ -107,11 +120,16 @@ class Resampled:
         """Each method is a list of runs, and each run has a class for every item of `split`."""
         if not 1 <= resamples <= MAX_RESAMPLES:
             raise UserError(f"Resamples must be from 1 to {MAX_RESAMPLES:,}.")
-        split.require_every_cell()
+        if split.name == "test":  # Some data sets' validation has empty cells, and gets fewer metrics.
+            split.require_every_cell()
         self._splits = _settings(split)
+        self._clusters = cluster_cells(split)
         self._resamples = resamples
         hits = np.array([run == split.targets for runs in methods for run in runs])
-        accuracies = resample_accuracy(hits, [s.cells for s in self._splits], split.people, resamples)
+        cellings = [*(s.cells for s in self._splits), *self._clusters]
+        accuracies = resample_accuracy(hits, cellings, split.people, resamples)
+        missing = split.grouping.num_cells - accuracies[0].shape[-1]
+        accuracies[0] = np.pad(accuracies[0], [(0, 0), (0, 0), (0, missing)], constant_values=np.nan)
         edges = np.cumsum([len(runs) for runs in methods])[:-1]
         self._accuracies = [np.split(accuracy, edges, axis=1) for accuracy in accuracies]
 
@@ -119,9 +137,13 @@ class Resampled:
         split, record = self._splits[0], self._splits[0].benchmark.record
         return Report(
             benchmark=record.name,
+            title=record.title,
             fingerprint=record.fingerprint,
             partial=record.partial,
             synthetic=record.synthetic,
+            generated=record.generated,
+            selects_on_test=record.selects_on_test,
+            metric=record.metric,
             split=split.name,
             images=len(split),
             runs=self._accuracies[0][method].shape[1],
@@ -141,8 +163,9 @@ class Resampled:
         }
 
     def _metric_draws(self, setting: int, method: int) -> dict[str, np.ndarray]:
-        split = self._splits[setting]
-        return compute_metrics(self._accuracies[setting][method], split.grouping, train_cell_sizes(split))
+        metrics = defined_metrics(self._accuracies[setting][method], self._splits[setting])
+        clustered = [accuracy[method] for accuracy in self._accuracies[len(self._splits) :]]
+        return metrics | cluster_metric(clustered, self._clusters)
 
     def _setting_scores(self, setting: int, method: int) -> SettingScores:
         split, accuracy = self._splits[setting], self._accuracies[setting][method]
@@ -154,22 +177,39 @@ class Resampled:
                 meaning=grouping.meaning(cell),
                 size=int(split.cell_sizes[cell]),
                 train_size=int(train_size),
-                accuracy=Estimate.from_draws(accuracy[..., cell]),
+                accuracy=Estimate.from_draws(accuracy[..., cell]).widened(split.cell_sizes[[cell]]),
             )
             for cell, train_size in enumerate(train_cell_sizes(split))
+            if split.cell_sizes[cell]
         ]
         metrics = {
             name: Estimate.from_draws(draws) for name, draws in self._metric_draws(setting, method).items()
         }
-        # The lowest of several close cells is biased low, and resampling it is lower still. So its upper
-        # bound is the lowest of the cells' own, made to hold for all of them at once (Bonferroni).
-        ceilings = np.percentile(accuracy[1:], 100 - 2.5 / grouping.num_cells, axis=0)
-        metrics["worst"] = replace(metrics["worst"], high=float(ceilings.min(axis=-1).mean()))
+        if "worst" in metrics:
+            low = min(metrics["worst"].low, *(cell.accuracy.low for cell in cells))
+            metrics["worst"] = replace(
+                metrics["worst"], low=low, high=_worst_ceiling(accuracy, split.cell_sizes)
+            )
+        averaged = dict(zip(grouping.groups, split.cell_sizes.reshape(-1, grouping.num_classes), strict=True))
+        for name, sizes in (averaged | {grouping.mean_metric: split.cell_sizes}).items():
+            if name in metrics:
+                metrics[name] = metrics[name].widened(sizes)
         return SettingScores(grouping.bias_names, metrics, cells)
 
 
 def score(split: Split, runs: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Report:
     return Resampled(split, [runs], resamples).report()
+
+
+def _reach(images: np.ndarray) -> np.ndarray:
+    return 100 * _Z**2 / (images + _Z**2)
+
+
+def _worst_ceiling(accuracy: np.ndarray, sizes: np.ndarray) -> float:
+    """The lowest of several close cells is biased low, and resampling it is lower still. So its upper
+    bound is the lowest of the cells' own, made to hold for all of them at once (Bonferroni)."""
+    ceilings = np.percentile(accuracy[1:], 100 - 2.5 / accuracy.shape[-1], axis=0)
+    return float(np.maximum(ceilings, _reach(sizes)).min(axis=-1).mean())
 
 
 def _settings(split: Split) -> list[Split]:

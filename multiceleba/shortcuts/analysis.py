@@ -46,6 +46,7 @@ class Analysis:
     def to_dict(self) -> dict[str, Any]:
         return {
             "benchmark": self.record.name,
+            "title": self.title,
             "fingerprint": self.record.fingerprint,
             "partial": self.record.partial,
             "synthetic": self.record.synthetic,

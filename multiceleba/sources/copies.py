@@ -1,19 +1,18 @@
-"""Finding files in a user's copy of a data set, whatever its layout, unpacked or in a zip."""
+"""Finding files in a user's copy of CelebA, whatever its layout, unpacked or in a zip."""
 
 import os
 import zipfile
-import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
-
 from multiceleba.errors import UserError
-from multiceleba.files import existing
-from multiceleba.sources.images import index_zip, open_zip
+from multiceleba.files import existing, read_limited
+from multiceleba.sources.images import FoundImages, extract, index_folder, index_zip, open_zip
 
+MAX_LIST_BYTES = 512 << 20
+"""The size limit of a data set's label files."""
 _DEPTH = 8  # kagglehub's cache is the deepest layout.
 
 
@@ -21,13 +20,6 @@ _DEPTH = 8  # kagglehub's cache is the deepest layout.
 class FoundFile:
     origin: str
     read: Callable[[], bytes]
-
-
-@dataclass(frozen=True)
-class FoundImages:
-    path: Path
-    index: pd.DataFrame
-    """A row for each image, by file name, with its place if `path` is a zip."""
 
 
 class Copy:
@@ -53,10 +45,12 @@ class Copy:
     def files(self, *names: str) -> list[FoundFile]:
         if self._is_unpacked:  # A zip beside it is left unopened: it is large, and may be broken.
             return [
-                FoundFile(str(path), path.read_bytes) for path in self._paths if path.name.lower() in names
+                FoundFile(str(path), partial(read_limited, path, MAX_LIST_BYTES))
+                for path in self._paths
+                if path.name.lower() in names
             ]
         return [
-            FoundFile(f"{member.filename} in {archive}", partial(_extract, archive, member))
+            FoundFile(f"{member.filename} in {archive}", partial(extract, archive, member, MAX_LIST_BYTES))
             for archive in self._archives()
             for member in self._members(archive)
             if member.filename.rpartition("/")[2].lower() in names
@@ -68,13 +62,13 @@ class Copy:
         broken = None
         for archive in self._archives():
             try:
-                found.append(FoundImages(archive, index_zip(self._zipped_images(archive))))
+                found.append(index_zip(archive, self._zipped_images(archive)))
             except UserError as error:
                 broken = error
         for folder in self._paths:
             if folder.name.lower() == self._image_folder and folder.is_dir():
                 names = [entry.name for entry in os.scandir(folder) if _is_image(entry.name)]
-                found.append(FoundImages(folder, pd.DataFrame(index=names)))
+                found.append(index_folder(folder, names))
         fullest = max(found, key=lambda images: len(images.index), default=None)
         if fullest is not None and len(fullest.index):
             return fullest
@@ -117,18 +111,8 @@ class Copy:
                 members[name] = member
             elif name.lower() == f"{self._image_folder}.zip":
                 raise UserError(f"{archive} holds the images in another zip. Unpack the outer one.")
-        if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members.values()):
-            raise UserError(f"{archive} uses an unusual compression. Unpack it.")
         return members
 
 
 def _is_image(name: str) -> bool:
     return name.endswith(".jpg") and not name.startswith(".")
-
-
-def _extract(archive: Path, member: zipfile.ZipInfo) -> bytes:
-    try:
-        with open_zip(archive) as opened:
-            return opened.read(member)
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{member.filename} in {archive} is damaged: {error}") from error

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import requests
@@ -26,6 +26,11 @@ class RemoteFile:
     urls: tuple[str, ...]
     drive_id: str | None = None
     """Google Drive is tried after every address, since it is often over quota."""
+
+
+def from_mirror(remote: RemoteFile, mirror: str | None) -> RemoteFile:
+    """With `mirror/<name>` as its only address, if there is a mirror."""
+    return replace(remote, urls=(f"{mirror.rstrip('/')}/{remote.name}",), drive_id=None) if mirror else remote
 
 
 class _MirrorFailed(Exception):

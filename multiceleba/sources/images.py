@@ -1,27 +1,43 @@
-"""Reading images where they lie: in a folder, or in a zip by their offsets."""
+"""Reading images where they lie: in a folder, in a zip by their offsets, or in an array."""
 
 import io
+import os
+import stat
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
 from multiceleba.errors import UserError
+from multiceleba.files import check_size
 
 ZIP_COLUMNS = ["zip_offset", "zip_size", "zip_crc"]
+ARRAY_COLUMN = "array_row"
+FILE_COLUMN = "file_size"
+PLACE_COLUMNS = [*ZIP_COLUMNS, ARRAY_COLUMN, FILE_COLUMN]
 _LOCAL_HEADER = struct.Struct("<8xH16xHH")  # compression, length of the name, length of the extra field
 
 
 @dataclass(frozen=True)
 class ImageSource:
     path: str
-    """A zip, or the folder that image ids are relative to."""
+    """A zip, a .npy file, or the folder that image ids are relative to."""
     size: tuple[int, int] | None = None
     """Width and height, if all images share them."""
+
+
+@dataclass(frozen=True)
+class FoundImages:
+    path: Path
+    index: pd.DataFrame
+    """A row for each image, by id, with its place in a zip or an array, or its size in a folder."""
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:
@@ -33,19 +49,42 @@ def open_zip(path: Path) -> zipfile.ZipFile:
         raise UserError(f"{path} is not a whole zip: it is {what}. Download it again.") from None
 
 
-def index_zip(members: dict[str, zipfile.ZipInfo]) -> pd.DataFrame:
-    """The columns that let `ImageReader` find each image without reading the zip's directory."""
+def extract(archive: Path, member: zipfile.ZipInfo, limit: int) -> bytes:
+    """A member's bytes. One that unpacks to more than `limit` is refused unread."""
+    check_size(member.file_size, limit, f"{member.filename} in {archive}")
+    try:
+        with open_zip(archive) as opened:
+            return opened.read(member)
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"{member.filename} in {archive} is damaged: {error}") from error
+
+
+def index_zip(archive: Path, members: dict[str, zipfile.ZipInfo]) -> FoundImages:
+    """With the columns that let `ImageFiles` find each image without reading the zip's directory."""
+    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members.values()):
+        raise UserError(f"{archive} uses an unusual compression. Unpack it.")
     rows = [(member.header_offset, member.compress_size, member.CRC) for member in members.values()]
-    return pd.DataFrame(rows, index=list(members), columns=ZIP_COLUMNS, dtype="int64")
+    return FoundImages(archive, pd.DataFrame(rows, index=list(members), columns=ZIP_COLUMNS, dtype="int64"))
 
 
-class ImageReader:
+def index_folder(folder: Path, ids: Iterable[str]) -> FoundImages:
+    """Those of `ids` that exist. Their sizes show later if they have been replaced."""
+    sizes, prefix = {}, f"{folder}{os.sep}"
+    for image_id in ids:
+        with suppress(OSError, ValueError):
+            if stat.S_ISREG((status := os.stat(prefix + image_id)).st_mode):  # noqa: PTH116
+                sizes[image_id] = status.st_size
+    return FoundImages(folder, pd.Series(sizes, dtype="int64").to_frame(FILE_COLUMN))
+
+
+class ImageFiles:
     """The images of some rows of a table. It holds no open file, so threads and workers can share it."""
 
     def __init__(self, source: ImageSource | None, rows: pd.DataFrame) -> None:
         self._source = source
         self._ids = rows["image_id"].to_numpy(dtype=str)
         self._in_zip = rows[ZIP_COLUMNS].to_numpy() if ZIP_COLUMNS[0] in rows else None
+        self._file_sizes = rows[FILE_COLUMN].to_numpy() if FILE_COLUMN in rows else None
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -56,9 +95,12 @@ class ImageReader:
             raise UserError("This benchmark has labels only. Build it again without --labels-only.")
         path = Path(self._source.path)
         try:
-            if self._in_zip is None:
-                return (path / self._ids[row]).read_bytes()
-            return _read_member(path, *self._in_zip[row].tolist())
+            if self._in_zip is not None:
+                return _read_member(path, *self._in_zip[row].tolist())
+            data = (path / self._ids[row]).read_bytes()
+            if self._file_sizes is None or len(data) == self._file_sizes[row]:
+                return data
+            problem = f"{self._ids[row]} in {path} has changed since the build"
         except (FileNotFoundError, NotADirectoryError):
             problem = f"{self._ids[row]} is no longer in {path}"
         except (struct.error, zlib.error):
@@ -85,6 +127,38 @@ class ImageReader:
         if image.mode.startswith(("I", "F")):  # Pillow would clip it to white.
             raise UserError(f"{self._ids[row]} has more than 8 bits a pixel. Rescale such images to 8 bits.")
         return image if image.mode == "RGB" else image.convert("RGB")
+
+
+class ImageArray:
+    """The same for images that were generated, and stored as one uint8 array."""
+
+    def __init__(self, source: ImageSource, rows: pd.DataFrame) -> None:
+        self._path = source.path
+        self._places = rows[ARRAY_COLUMN].to_numpy()
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def pixels(self, rows: np.ndarray | int) -> np.ndarray:
+        try:
+            return np.array(np.load(self._path, mmap_mode="r")[self._places[rows]])
+        except (FileNotFoundError, EOFError, ValueError):
+            raise UserError(f"{self._path} is gone or damaged. Run the same `multiceleba build`.") from None
+
+    def encoded(self, row: int) -> bytes:
+        buffer = io.BytesIO()
+        self[row].save(buffer, "PNG")
+        return buffer.getvalue()
+
+    def __getitem__(self, row: int) -> Image.Image:
+        return Image.fromarray(self.pixels(row))
+
+
+Images = ImageFiles | ImageArray
+
+
+def open_images(source: ImageSource | None, rows: pd.DataFrame) -> Images:
+    return ImageArray(source, rows) if source and ARRAY_COLUMN in rows else ImageFiles(source, rows)
 
 
 def _read_member(path: Path, offset: int, size: int, crc: int) -> bytes:

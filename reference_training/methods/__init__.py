@@ -1,6 +1,5 @@
 """One module per method. A new file here is a new method, named after it."""
 
-import ast
 import sys
 from importlib import import_module, util
 from pathlib import Path
@@ -9,33 +8,31 @@ from typing import TYPE_CHECKING, Literal
 
 from multiceleba.errors import UserError, unknown_name
 from multiceleba.files import existing
+from multiceleba.names import module_summaries
 
 if TYPE_CHECKING:
     from reference_training.method import Method
 
 WeightRule = Literal["moo", "fixed", "losses", "gradient", "mgda", "gradnorm", "moco"]
+ALIASES = {"recommended": "logit-adjustment"}
+"""The best on the validation split of MultiCelebA's sample."""
 
 
 def summaries() -> dict[str, str]:
-    """Each built-in method's name and its module's first line, read without importing torch."""
-    return {
-        path.stem.replace("_", "-"): (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[
-            0
-        ]
-        for path in sorted(Path(__file__).parent.glob("[!_]*.py"))
-    }
+    return module_summaries(__file__)
 
 
 def find(name: str) -> "type[Method]":
     """A built-in method, or the one that a Python file defines."""
     from reference_training.method import Method
 
+    spelt = name.lower().replace("_", "-")
     if name.endswith(".py"):
         module = _import_file(Path(name))
-    elif name.lower().replace("_", "-") in summaries():
-        module = import_module(f"{__name__}.{name.lower().replace('-', '_')}")
+    elif (built_in := ALIASES.get(spelt, spelt)) in summaries():
+        module = import_module(f"{__name__}.{built_in.replace('-', '_')}")
     else:
-        raise unknown_name("method", name, summaries())
+        raise unknown_name("method", name, [*summaries(), *ALIASES])
     classes = [v for v in vars(module).values() if isinstance(v, type) and v.__module__ == module.__name__]
     defined = [kind for kind in classes if issubclass(kind, Method)]
     leaves = [kind for kind in defined if not any(kind in other.__mro__[1:] for other in defined)]

@@ -1,15 +1,13 @@
 """DebiAN: a second network finds subgroups that the classifier treats unequally (Li et al., 2022)."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from reference_training.config import NonNegative
-from reference_training.examples import Batch, Sampler
+from reference_training.examples import Batch, Sampler, end_to_end
 from reference_training.method import Method, descend
 
 _EPSILON = 1e-6
@@ -33,11 +31,7 @@ class DebiAN(Method):
 
     def sampler(self) -> Sampler:
         """Two independent batches, end to end: the classifier's, then the discoverer's."""
-
-        def batches(rng: np.random.Generator) -> Iterator[np.ndarray]:
-            return map(np.concatenate, zip(self.data.ordinary()(rng), self.data.ordinary()(rng), strict=True))
-
-        return batches
+        return end_to_end(self.data.ordinary(), self.data.ordinary())
 
     def step(self, batch: Batch) -> Tensor:
         (images, other_images), (targets, other_targets) = batch.images.chunk(2), batch.targets.chunk(2)

@@ -1,7 +1,6 @@
 """JTT: train briefly, then train again with that model's mistakes repeated (Liu et al., 2021)."""
 
 import logging
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,9 +25,7 @@ class JTT(Method):
     search = {"first_epochs": (0.5, 1, 2), "repeats": (5, 10, 20, 30, 40, 50, 100)}
 
     def stages(self) -> Iterator[Stage]:
-        yield Stage(
-            self.data.ordinary(), math.ceil(self.first_epochs * self.context.steps_per_epoch), selects=False
-        )
+        yield self.plain_stage(self.first_epochs)
         copies = self.copies(self.data.outputs(self.model).argmax(dim=1).cpu().numpy())
         self.restart()
         yield Stage(self.data.ordinary(copies), self.context.steps)

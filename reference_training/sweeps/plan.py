@@ -9,8 +9,12 @@ from reference_training import methods
 from reference_training.config import search_ranges
 from reference_training.settings import resolve
 
-_TABLE_1 = "erm lff jtt debian upsampling upweighting groupdro subg lisa dfr moo"
-_TABLE_2 = "erm lff upsampling upweighting groupdro subg lisa dfr moo"
+_METHODS_OF_TABLES = {
+    "1": "erm lff jtt debian upsampling upweighting groupdro subg lisa dfr moo",
+    "2": "erm lff upsampling upweighting groupdro subg lisa dfr moo",
+    "4": "erm lff eiil pgi debian upsampling upweighting groupdro moo",
+    "A2": "erm groupdro moo",
+}
 SCORED_WITH = {"2": "gender,age,mouth", "A2": "gender,age,mouth,smiling"}
 """These tables train with two biases, and only score with more."""
 
@@ -27,10 +31,12 @@ class Variant:
     def name(self) -> str:
         return "-".join(filter(None, [methods.name_of(methods.find(self.method)).lower(), self.suffix]))
 
-    def trials(self, preset: str, fixed: dict[str, Any], count: int) -> list[dict[str, Any]]:
-        """The preset's own settings, the method's recipes, then draws from the search ranges, in a fixed order."""
+    def trials(
+        self, preset: str, fixed: dict[str, Any], count: int, data_set: str | None = None
+    ) -> list[dict[str, Any]]:
+        """The preset's own settings, the method's recipes, then a fixed draw from the search ranges."""
         kind, fixed = methods.find(self.method), fixed | self.settings
-        config, method = resolve(kind, preset, fixed)
+        config, method = resolve(kind, preset, fixed, data_set)
         defaults = asdict(config) | asdict(method)
         ranges = {k: v for k, v in (search_ranges(preset, config) | kind.search).items() if k not in fixed}
         grid = [dict(zip(ranges, values, strict=True)) for values in product(*ranges.values())]
@@ -44,7 +50,7 @@ class Variant:
         return list(distinct.values())[:count]
 
 
-def table_variants(table: str, preset: str) -> list[Variant]:
+def table_variants(table: str, preset: str, data_set: str | None = None) -> list[Variant]:
     if table == "7":
         rules = ("fixed", "losses", "gradient", "gradnorm", "moco")
         return [*(Variant("moo", {"rule": rule}, rule) for rule in rules), Variant("moo")]
@@ -59,11 +65,11 @@ def table_variants(table: str, preset: str) -> list[Variant]:
             )
         ]
     if table == "9":  # The rate follows the period, so that the weights move as fast for each.
-        moo = asdict(resolve(methods.find("moo"), preset, {})[1])
+        moo = asdict(resolve(methods.find("moo"), preset, {}, data_set)[1])
         per_step = moo["weight_lr"] / moo["update_period"]
         periods = (1, 5, 10, 20, 30)
         return [
             Variant("moo", {"update_period": u, "weight_lr": round(per_step * u, 10)}, f"u{u}")
             for u in periods
         ]
-    return [Variant(name) for name in {"1": _TABLE_1, "2": _TABLE_2, "A2": "erm groupdro moo"}[table].split()]
+    return [Variant(name) for name in _METHODS_OF_TABLES[table].split()]

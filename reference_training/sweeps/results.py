@@ -12,6 +12,7 @@ from multiceleba.reports.scores import format_spread
 from multiceleba.reports.text import paragraphs, table
 from multiceleba.scoring.entries import Description, read_entry, write_entry
 from multiceleba.scoring.matching import match_predictions
+from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.scores import score
 from reference_training.submission import describe_runs
 from reference_training.sweeps.search import Outcome
@@ -24,7 +25,7 @@ def enter(outcome: Outcome, entries: Path, benchmark: Benchmark, suffix: str) ->
     folder = entries / f"{outcome.variant.name}-{suffix}"
     known, files = describe_runs([job.folder.path for job in outcome.runs], benchmark.record)
     known["method"] = outcome.variant.name
-    known["notes"] = f"The best on validation of {counted(outcome.tried, 'setting')}."
+    known["notes"] = f"The best on {benchmark.record.selection_split} of {counted(outcome.tried, 'setting')}."
     known.setdefault("pretraining", "a local file")
     known.setdefault("code", "the submitter's own")
     description = Description(**known)
@@ -39,8 +40,15 @@ def enter(outcome: Outcome, entries: Path, benchmark: Benchmark, suffix: str) ->
 
 
 def format_outcomes(outcomes: Sequence[Outcome], test: Split, fixed: set[str]) -> str:
-    groups = test.grouping.groups
-    metrics = ["indist", *(groups if len(groups) <= 4 else groups[-1:]), "unbiased", "worst"]
+    groups, record = test.grouping.groups, test.benchmark.record
+    usual = [
+        "indist",
+        *(groups if len(groups) <= 4 else groups[-1:]),
+        test.grouping.mean_metric,
+        "worst",
+        record.metric,
+    ]
+    metrics = [name for name in dict.fromkeys(usual) if name in point_metrics(test.targets, test)]
     rows = []
     for outcome in outcomes:
         runs: list[np.ndarray] = [
@@ -56,6 +64,10 @@ def format_outcomes(outcomes: Sequence[Outcome], test: Split, fixed: set[str]) -
         scores = [format_spread(estimates[name]) if runs else "" for name in metrics]
         rows.append([outcome.variant.name, *scores, outcome.tried, chosen if runs else "UNFINISHED"])
     return paragraphs(
-        f"{test.benchmark.record.title}, test split: mean ± standard deviation over seeds",
-        table(["method", *metrics, "tried", "chosen on validation"], rows, range(1, len(metrics) + 2)),
+        f"{record.title}, test split: mean ± standard deviation over seeds",
+        table(
+            ["method", *metrics, "tried", f"chosen on {record.selection_split}"],
+            rows,
+            range(1, len(metrics) + 2),
+        ),
     )

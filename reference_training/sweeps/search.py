@@ -3,14 +3,15 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from multiceleba.benchmark.record import Record
 from multiceleba.files import to_json
 from reference_training import methods
-from reference_training.settings import resolve
+from reference_training.config import Config
+from reference_training.settings import plain_settings, resolve
 from reference_training.sweeps.job import Job
 from reference_training.sweeps.plan import Variant
 from reference_training.training import input_hashes
@@ -41,7 +42,9 @@ class Sweep:
     def run(
         self, variants: Sequence[Variant], fixed: dict[str, Any], trials: int, seeds: int
     ) -> list[Outcome]:
-        candidates = [variant.trials(self.preset, fixed, trials) for variant in variants]
+        candidates = [
+            variant.trials(self.preset, fixed, trials, self.benchmark.data_set) for variant in variants
+        ]
         self._finish(
             [self._job(v, s, 0) for v, tried in zip(variants, candidates, strict=True) for s in tried]
         )
@@ -69,8 +72,12 @@ class Sweep:
     def _job(self, variant: Variant, settings: dict[str, Any], seed: int) -> Job:
         """Its folder is named by all that defines the run, so tables share runs and none is stale."""
         kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.name}
-        config, method = resolve(kind, self.preset, settings)
-        identity = [asdict(config), asdict(method), input_hashes(kind, config), self.benchmark.fingerprint]
+        config, method = resolve(kind, self.preset, settings, self.benchmark.data_set)
+        defaults = plain_settings(Config(), kind())  # Left out, so that a new setting renames no folder.
+        chosen = sorted(
+            item for item in plain_settings(config, method).items() if item[1] != defaults[item[0]]
+        )
+        identity = [chosen, input_hashes(kind, config), self.benchmark.fingerprint]
         folder = f"{methods.name_of(kind)}-{hashlib.sha256(to_json(identity)).hexdigest()[:8]}-seed{seed}"
         places = {"root": str(self.root), "out": str(self.out.absolute() / folder)}
         return Job({"method": variant.method, "preset": self.preset, **places, **settings, "seed": seed})
@@ -80,4 +87,4 @@ def _validation_score(job: Job) -> float:
     """By the metric that chose its checkpoint. A run that kept its last one is judged without the groups."""
     rule = job.folder.read_record().settings["select"]
     metrics = json.loads(job.folder.scores.read_bytes())["val"]["metrics"]
-    return metrics["indist" if rule == "last" else rule]["value"]
+    return metrics[next(name for name in (rule, "indist", "accuracy") if name in metrics)]["value"]

@@ -63,8 +63,8 @@ def test_tracks_ranks_and_ties(add, toy):
     add("scratch", 0.5, pretraining="none")
     tracks = rank(BOARD, toy).tracks
     assert {track: [s.entry.name for s in standings][-1] for track, standings in tracks.items()} == {
-        "The paper's backbone (ResNet-18, ImageNet), with bias labels": "weak",
-        "The paper's backbone (ResNet-18, ImageNet), without bias labels": "blind",
+        "The paper's backbone (resnet18, pretraining: ImageNet), with bias labels": "weak",
+        "The paper's backbone (resnet18, pretraining: ImageNet), without bias labels": "blind",
         "Any other backbone, with bias labels": "scratch",
     }
     assert [standing.ties_with_leader for standing in next(iter(tracks.values()))] == [False, True, False]
@@ -163,7 +163,7 @@ def test_the_page_in_a_browser(add, board):
         for order in (["1", "2", "3"], ["3", "2", "1"]):
             track.get_by_role("button", name="indist").click()
             assert ranks.all_inner_texts() == order
-        dots = [dot.bounding_box()["x"] for dot in page.locator("g.unbiased circle").all()]
+        dots = [dot.bounding_box()["x"] for dot in page.locator("g.first circle").all()]
         assert dots[0] > dots[1] > dots[2]
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from multiceleba.benchmark.record import Attribute, Record
 from multiceleba.benchmark.table import Benchmark
+from multiceleba.scoring.matching import match_predictions
+from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.prediction_files import predictions_csv
 from multiceleba.scoring.scores import Resampled, score
 
@@ -48,6 +50,7 @@ def test_metrics_equal_their_definitions_in_pandas(classes, biases):
     groups = cells.groupby("group").mean()
     indist = (cells * table[table["split"] == 0].value_counts(["group", "target"], normalize=True)).sum()
     wanted = groups.to_dict() | {"unbiased": groups.mean(), "worst": cells.min(), "indist": indist}
+    wanted["accuracy"] = scored["hit"].mean()
     wanted["gap"] = groups["C" * biases] - indist
     for i in range(biases):
         by_letter = groups.groupby(groups.index.str[i]).mean()
@@ -75,7 +78,45 @@ def test_a_cell_with_one_person_still_has_an_interval():
     benchmark.table.loc[benchmark.grouping().cells_of(benchmark.table) == 3, "person"] = -5
     test = Benchmark(benchmark.record, benchmark.table).split("test")
     cell = score(test, [test.targets], resamples=200).settings[0].cells[3].accuracy
-    assert (cell.low, cell.high) == (100, 100)
+    assert 50 < cell.low < cell.high == 100
+
+
+def test_intervals_hold_for_small_cells_that_are_often_all_right():
+    rng = np.random.default_rng(0)
+    test = random_benchmark(rng, 3, 2, 150, photos=None).split("test")
+    resampled = Resampled(test, [[noisy(test, 0.96, rng)] for _ in range(200)], resamples=300)
+    scores = [resampled.report(method).settings[0] for method in range(200)]
+    for estimates in zip(
+        *((s.cells[0].accuracy, s.metrics["GG"], s.metrics["worst"]) for s in scores), strict=True
+    ):
+        assert np.mean([estimate.low <= 96 <= estimate.high for estimate in estimates]) > 0.92
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_scores_ignore_the_order_of_rows_and_rise_with_a_corrected_mistake(seed):
+    rng = np.random.default_rng(seed)
+    test = random_benchmark(rng, rng.integers(2, 5), rng.integers(1, 4), 3000, photos=None).split("test")
+    run = noisy(test, rng.uniform(0.3, 0.9), rng)
+    shuffled = pd.Series(run, index=test.ids).sample(frac=1, random_state=seed)
+    assert np.array_equal(match_predictions(shuffled, test), run)
+
+    before = point_metrics(run, test)
+    assert before["worst"] <= min(before[group] for group in test.grouping.groups) <= before["unbiased"]
+    assert before["accuracy"] == pytest.approx(100 * np.mean(run == test.targets))
+    row = rng.choice(np.flatnonzero(run != test.targets))
+    run[row] = test.targets[row]
+    gain = 100 / test.cell_sizes[test.cells[row]] / test.grouping.num_cells
+    assert point_metrics(run, test)["unbiased"] == pytest.approx(before["unbiased"] + gain)
+
+
+def test_the_interval_of_a_lead_covers_the_truth_95_times_in_100():
+    rng = np.random.default_rng(0)
+    test = random_benchmark(rng, 2, 2, 1500, photos=None).split("test")
+    runs = [[noisy(test, accuracy, rng)] for _ in range(150) for accuracy in (0.8, 0.75)]
+    resampled = Resampled(test, runs, resamples=600)
+    leads = [resampled.lead(method, method + 1) for method in range(0, 300, 2)]
+    for metric in ("unbiased", "CC", "worst"):
+        assert np.mean([lead[metric].low <= 5 <= lead[metric].high for lead in leads]) >= 0.91
 
 
 def test_several_files_are_seeds(toy, toy_root, cli):

@@ -205,10 +205,11 @@ def test_a_zip_that_changed_after_the_build_gives_no_wrong_image(copy, tiny_copy
 
 def test_a_damaged_or_resized_image_is_named(copy):
     unpack(copy, ".")
-    images, folder, small = build(copy).split("test").images, copy / "img_align_celeba", io.BytesIO()
+    folder, small = copy / "img_align_celeba", io.BytesIO()
     Image.new("RGB", (64, 64)).save(small, "JPEG")
     (folder / "000231.jpg").write_bytes(small.getvalue())
     (folder / "000232.jpg").write_bytes((folder / "000232.jpg").read_bytes()[:1500])
+    images = build(copy).split("test").images
     with pytest.raises(UserError, match=r"000231.jpg .* is \(64, 64\) pixels"):
         images[0]
     with pytest.raises(UserError, match=r"000232.jpg .* cannot be decoded"):

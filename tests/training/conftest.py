@@ -41,11 +41,7 @@ def start(monkeypatch):
         record = Record("labels", Attribute("y", "y", values), attributes, tuple(a.name for a in attributes))
         config, method = resolve(kind, "paper", settings)
         monkeypatch.setattr(Context, "new_model", lambda self, **options: model())
-        method.start(
-            Context.open(
-                Benchmark(record, table), config, Hardware(torch.device("cpu")), kind.uses_bias_labels
-            )
-        )
+        method.start(Context.open(Benchmark(record, table), config, Hardware(torch.device("cpu")), method))
         return method
 
     return started

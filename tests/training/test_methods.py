@@ -16,6 +16,7 @@ from multiceleba.datasets import celeba
 from multiceleba.datasets.recipe import Recipe
 from reference_training import Method, checkpoint, descend, load_model, loop, methods, train
 from reference_training.examples import GroupBy
+from tests.brief_settings import BRIEF
 
 SMALL = {
     "benchmark": "toy",
@@ -30,6 +31,8 @@ ABLATIONS = [{"rule": rule} for rule in get_args(methods.WeightRule)] + [
     {"grouping": by} for by in get_args(GroupBy)
 ]
 ABLATIONS += [{"rule": rule, "form": "original"} for rule in ("gradnorm", "moco")]
+
+NEED_DIGITS = ["end", "selecmix-labels"]  # An MLP learns the cartoons too slowly with these.
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
 
@@ -56,17 +59,28 @@ class Hoarder(Method):
         return loss
 
 
-def test_erm_takes_the_shortcut_and_methods_with_bias_labels_beat_it(toy_root):
-    scores = {
-        name: train(name, "quick", root=toy_root, steps=250, **SMALL).test for name in methods.summaries()
-    }
-    erm = scores["erm"]
+@pytest.fixture(scope="module")
+def erm(toy_root, tmp_path_factory):
+    return train("erm", "quick", root=toy_root, out=tmp_path_factory.mktemp("erm"), steps=250, **SMALL).test
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in methods.summaries() if methods.find(n).uses_bias_labels and n not in NEED_DIGITS]
+)
+def test_erm_takes_the_shortcut_and_methods_with_bias_labels_beat_it(toy_root, erm, name):
+    report = train(name, "quick", root=toy_root, steps=250, **SMALL).test
     assert erm["GG"] > 90
     assert erm["CC"] < 40
-    for name, report in scores.items():
-        if methods.find(name).uses_bias_labels:
-            assert report["unbiased"] > erm["unbiased"] + 3, name
-            assert report["CC"] > erm["CC"] + 20, name
+    assert report["unbiased"] > erm["unbiased"] + 3
+    assert report["CC"] > erm["CC"] + 20
+
+
+def test_on_real_coloured_digits_other_methods_beat_erm(real_data, cli):
+    cli("build", "--benchmark", "colored-mnist", "--source", real_data)
+    options = {"benchmark": "colored-mnist", "steps": 500, "batch_size": 128, "precision": "float32"}
+    erm = train("erm", "quick", **options).test["accuracy"]
+    for name in [*NEED_DIGITS, "cnc", "eiil"]:
+        assert train(name, "quick", **options).test["accuracy"] > erm + 5, name
 
 
 @pytest.fixture(scope="module")
@@ -81,14 +95,13 @@ def sparse_root(toy_copy, tmp_path_factory):
     ("name", "settings"),
     [(name, {}) for name in methods.summaries()]
     + [("moo", a) for a in ABLATIONS]
-    + [("lisa", {"mixing": "cutmix"}), (Hoarder, {"schedule": "constant"})],
+    + [("lisa", {"mixing": "cutmix"}), ("selecmix", {"base": "lff"}), (Hoarder, {"schedule": "constant"})],
     ids=str,
 )
 def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(sparse_root, monkeypatch, name, settings):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    options = (
-        SMALL | settings | {"root": sparse_root, "steps": 6, "eval_every": 3, "shift": 2, "select": "last"}
-    )
+    options = SMALL | BRIEF.get(name, {}) | settings | {"root": sparse_root, "select": "last"}
+    options |= {"steps": 6, "eval_every": 3, "shift": 2, "crop_area": 0.9, "resolution": 8}
     unbroken = train(name, "quick", out="unbroken", **options)
     saves, save = [], checkpoint.save
 
@@ -106,7 +119,7 @@ def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(sparse_root, 
     assert 1 <= saves.count(3) == saves.count(1)
     for file in ("model.safetensors", "metrics.csv", "predictions-test.csv"):
         assert Path(resumed.folder, file).read_bytes() == Path(unbroken.folder, file).read_bytes()
-    assert load_model(resumed.folder)(torch.zeros(1, 3, 24, 24)).isfinite().all()
+    assert load_model(resumed.folder)(torch.zeros(1, 3, 8, 8)).isfinite().all()
 
 
 def test_a_method_that_claims_no_bias_labels_cannot_have_them(start):
@@ -121,9 +134,15 @@ def test_a_method_that_claims_no_bias_labels_cannot_have_them(start):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in methods.summaries() if not methods.find(name).uses_bias_labels]
+    "name", [name for name in methods.summaries() if not methods.find(name).needs_bias_labels()]
 )
 def test_without_bias_labels_their_values_make_no_difference(sparse_root, name):
-    options = SMALL | {"root": sparse_root, "steps": 4, "select": "last"}
+    options = (
+        SMALL | BRIEF.get(name, {}) | {"root": sparse_root, "steps": 4, "select": "last", "resolution": 8}
+    )
     runs = [train(name, "quick", out=biases, biases=biases, **options) for biases in ("gender", "smiling")]
-    assert np.array_equal(*(load_model(run.folder).head.weight.detach() for run in runs))
+    torch.testing.assert_close(*(load_model(run.folder).state_dict() for run in runs), rtol=0, atol=0)
+
+
+def test_recommended_is_an_alias():
+    assert methods.find("Recommended") is methods.find("logit-adjustment")

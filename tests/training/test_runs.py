@@ -10,22 +10,14 @@ import filelock
 import numpy as np
 import pandas as pd
 import pytest
-import safetensors.torch
 import torch
-import torch.nn.functional as F
-import torchvision
 from PIL import Image
 
 from multiceleba import MultiCelebA, UserError
-from multiceleba.benchmark.record import Preprocessing
-from multiceleba.sources.images import ImageReader
+from multiceleba.sources.images import ImageFiles
 from reference_training import load_model, train
-from reference_training.feed import Feed, augment
-from reference_training.hardware import Hardware
 from reference_training.methods.moo import MOO
-from reference_training.models import Architecture, Classifier
 from reference_training.settings import resolve
-from reference_training.stem import folded_convolution
 
 
 @pytest.fixture
@@ -78,9 +70,9 @@ def test_the_paper_preset_is_the_papers():
 
 @pytest.mark.usefixtures("quick_reports")
 def test_test_images_are_read_once_after_all_else(command, cli, toy, monkeypatch):
-    read, encoded = [], ImageReader.encoded
+    read, encoded = [], ImageFiles.encoded
     monkeypatch.setattr(
-        ImageReader, "encoded", lambda self, row: read.append(self._ids[row]) or encoded(self, row)
+        ImageFiles, "encoded", lambda self, row: read.append(self._ids[row]) or encoded(self, row)
     )
     for _ in range(2):
         cli(*command, "--steps", "3")
@@ -92,7 +84,7 @@ def test_test_images_are_read_once_after_all_else(command, cli, toy, monkeypatch
 
 @pytest.mark.usefixtures("quick_reports")
 def test_patience_ends_a_run(command, cli):
-    cli(*command, "--lr", "0.01", "--patience", "0.5", "--eval-every", "8")
+    cli(*command, "--optimizer", "adamw", "--lr", "0.001", "--patience", "0.5", "--eval-every", "8")
     history = pd.read_csv("run/metrics.csv").set_index("step")["worst"]
     assert 16 <= history.index[-1] - history[::-1].idxmax() <= 24  # Half an epoch is about 17 steps.
 
@@ -117,6 +109,8 @@ def test_no_folder_is_ever_overwritten(command, cli, cli_error):
         (["--method", "group-dro"], "Did you mean groupdro"),
         (["--batch-size", "0"], "batch_size"),
         (["--device", "cuda:99"], "Cannot use the device"),
+        (["--batch-size", "1"], "batch_size"),
+        (["--model", "test_vit", "--no-pretrained", "--resolution", "8"], "cannot take 8 pixels"),
         (["--model", "resnet17"], "Unknown model"),
         (["--weights", "absent.safetensors"], "absent.safetensors"),
     ],
@@ -157,55 +151,3 @@ def test_a_killed_process_resumes_a_convolutional_network_exactly(toy_root):
         subprocess.run([sys.executable, "-m", "reference_training", *arguments, "--out", out], check=True)
     assert Path("killed/model.safetensors").read_bytes() == Path("whole/model.safetensors").read_bytes()
     assert pd.read_csv("killed/metrics.csv").equals(pd.read_csv("whole/metrics.csv"))
-
-
-def test_torchvisions_weights_give_torchvisions_features():
-    theirs, images = torchvision.models.resnet18().eval(), torch.randn(2, 3, 32, 32)
-    safetensors.torch.save_file(theirs.state_dict(), "theirs.safetensors")
-    ours = Classifier(Architecture("resnet18", 2, Preprocessing())).eval()
-    ours.load_backbone(Path("theirs.safetensors"))
-    theirs.fc = torch.nn.Identity()
-    torch.testing.assert_close(ours.features(images), theirs(images))
-
-    torch.save(theirs.state_dict(), "pickled.pth")
-    with pytest.raises(UserError, match="they are not read"):
-        ours.load_backbone(Path("pickled.pth"))
-    with pytest.raises(UserError, match="does not fit mlp"):
-        Classifier(Architecture("mlp", 2, Preprocessing(size=8))).load_backbone(Path("theirs.safetensors"))
-
-
-def test_a_timm_model_gets_its_own_normalisation():
-    inputs, pixels = Preprocessing(size=32), torch.rand(2, 3, 32, 32)
-    model = Classifier(Architecture("test_vit", 2, inputs)).eval()
-    normalised = torchvision.transforms.Normalize(inputs.mean, inputs.std)(pixels)
-    torch.testing.assert_close(
-        model.features(normalised), model.backbone((pixels - 0.5) / 0.5), atol=1e-4, rtol=0
-    )
-
-
-@pytest.mark.parametrize("shape", [(32, 32), (17, 20)])
-def test_the_folded_stem_is_the_same_convolution(shape):
-    images, kernel = torch.randn(2, 3, *shape).double(), torch.randn(5, 3, 7, 7).double()
-    torch.testing.assert_close(
-        folded_convolution(images, kernel), F.conv2d(images, kernel, stride=2, padding=3)
-    )
-
-
-def test_augmentation_only_mirrors_and_moves():
-    torch.manual_seed(0)
-    image = torch.randint(256, (8, 8, 3), dtype=torch.uint8)
-    padded = np.pad(image.numpy(), ((1, 1), (1, 1), (0, 0)), mode="edge")
-    moved = [padded[y : y + 8, x : x + 8] for y in range(3) for x in range(3)]
-    allowed = {view.tobytes() for crop in moved for view in (crop, crop[:, ::-1])}
-    assert {
-        result.numpy().tobytes() for result in augment(image.expand(300, 8, 8, 3), flip=True, shift=1)
-    } == allowed
-
-
-def test_streamed_and_resident_images_are_equal(toy, monkeypatch):
-    def images():
-        return Feed(toy.split("val"), 16, Hardware(torch.device("cpu"))).images(np.array([7, 300, 7]))
-
-    resident = images()
-    monkeypatch.setattr(Hardware, "has_room_for", lambda self, size: False)
-    assert torch.equal(images(), resident)

@@ -1,13 +1,10 @@
 import json
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from multiceleba import UserError
-from reference_training import loop, methods, train
+from reference_training import loop, methods
 from reference_training.settings import resolve
-from reference_training.sweeps import runners
 from reference_training.sweeps.plan import Variant, table_variants
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
@@ -28,25 +25,10 @@ def command(toy_root):
     )
 
 
-@pytest.fixture
-def trained(monkeypatch):
-    """Jobs run in this process, which is much faster. The list has their folders' names."""
-    names = []
-
-    def run(self, jobs):
-        for job in jobs:
-            names.append(job.folder.path.name)
-            with suppress(UserError, KeyboardInterrupt):
-                train(**job.arguments)
-
-    monkeypatch.setattr(runners.Local, "__call__", run)
-    return names
-
-
-def test_it_chooses_on_validation_makes_entries_and_repeats_nothing(command, cli, trained):
-    options = ("--methods", "upsampling", "--trials", "3")
+def test_it_chooses_on_validation_makes_entries_and_repeats_nothing(command, cli, jobs_run):
+    options = ("optimizer=adamw", "--methods", "upsampling", "--trials", "3")
     cli(*command, *options, "--seeds", "1")
-    trials = [Path("runs/sweep", name) for name in trained]
+    trials = [Path("runs/sweep", name) for name in jobs_run]
     # The second is made the best on validation, and the worst on test.
     for position, folder in enumerate(trials):
         scores = json.loads((folder / "scores.json").read_text())
@@ -54,15 +36,15 @@ def test_it_chooses_on_validation_makes_entries_and_repeats_nothing(command, cli
         scores["test"]["metrics"]["worst"]["value"] = [99, 0, 99][position]
         (folder / "scores.json").write_text(json.dumps(scores))
     printed = cli(*command, *options)
-    assert trained[3:] == [trials[1].name.replace("seed0", f"seed{seed}") for seed in (1, 2)]
+    assert jobs_run[3:] == [trials[1].name.replace("seed0", f"seed{seed}") for seed in (1, 2)]
     entry = json.loads(Path("entries/upsampling-quick/entry.json").read_text())
     assert entry["settings"]["lr"] == json.loads((trials[1] / "config.json").read_text())["settings"]["lr"]
     assert (entry["seeds"], entry["notes"]) == ([0, 1, 2], "The best on validation of 3 settings.")
     assert cli(*command, *options) == printed
-    assert len(trained) == 5
+    assert len(jobs_run) == 5
 
 
-def test_a_killed_run_is_resumed(command, cli, trained, monkeypatch):
+def test_a_killed_run_is_resumed(command, cli, jobs_run, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     save = loop.checkpoint.save
 
@@ -73,7 +55,7 @@ def test_a_killed_run_is_resumed(command, cli, trained, monkeypatch):
 
     monkeypatch.setattr(loop.checkpoint, "save", save_and_die_once)
     assert "UNFINISHED" not in cli(*command, "--methods", "erm", "--seeds", "1")
-    assert trained == [trained[0]] * 2
+    assert jobs_run == [jobs_run[0]] * 2
 
 
 def test_in_real_processes_a_crash_takes_only_its_own_method(command, cli_error, capsys):
@@ -97,16 +79,18 @@ def test_every_methods_trials_are_valid_and_distinct(preset):
     assert {trial["lr"] for trial in Variant("moo").trials(preset, {"lr": 0.5}, 9)} == {0.5}
 
 
-@pytest.mark.parametrize(("table", "rows"), {"1": 11, "2": 9, "7": 6, "8": 8, "9": 5, "A2": 3}.items())
+@pytest.mark.parametrize(
+    ("table", "rows"), {"1": 11, "2": 9, "4": 9, "7": 6, "8": 8, "9": 5, "A2": 3}.items()
+)
 def test_each_table_has_the_papers_rows(table, rows):
     variants = table_variants(table, "paper")
     distinct = {repr(resolve(methods.find(v.method), "paper", v.settings)) for v in variants}
     assert len({variant.name for variant in variants}) == len(distinct) == rows
 
 
-def test_table_a2_trains_with_two_biases_and_scores_with_four(command, cli, trained):
+def test_table_a2_trains_with_two_biases_and_scores_with_four(command, cli, jobs_run):
     assert "CCCC" in cli(*command, "--table", "A2", "--seeds", "1")
     assert (
-        json.loads(Path("runs/sweep", trained[-1], "config.json").read_text())["settings"]["biases"]
+        json.loads(Path("runs/sweep", jobs_run[-1], "config.json").read_text())["settings"]["biases"]
         == "gender,age"
     )

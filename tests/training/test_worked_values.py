@@ -13,12 +13,12 @@ from reference_training.methods.debian import Subgroups
 from reference_training.methods.erm import ERM
 from reference_training.methods.groupdro import GroupDRO
 from reference_training.methods.jtt import JTT
-from reference_training.methods.lff import LossHistory, generalised_cross_entropy, relative_difficulty
 from reference_training.methods.lisa import LISA, blended_loss, box_masks
 from reference_training.methods.logit_adjustment import LogitAdjustment
 from reference_training.methods.subg import SUBG
 from reference_training.methods.upsampling import Upsampling
 from reference_training.methods.upweighting import Upweighting
+from reference_training.parts.difficulty import LossHistory, generalised_cross_entropy, relative_difficulty
 from reference_training.sparse_head import fit_sparse_heads, head_logits, install_head, standardisation
 from reference_training.weighting.base import project_on_simplex
 from reference_training.weighting.gradnorm import GradNormWeighting

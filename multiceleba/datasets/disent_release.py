@@ -1,0 +1,53 @@
+"""The folders of DisEnt's release (Lee et al., 2021), whose file names are `<index>_<target>_<bias>`."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from multiceleba.benchmark.record import Attribute
+from multiceleba.datasets.data_set import TEST, TRAIN, VAL, Contents
+from multiceleba.datasets.recipe import Recipe
+from multiceleba.errors import UserError
+from multiceleba.sources.tree import Tree
+
+GET_IT = (
+    "It is in the Drive folder linked from https://github.com/kakaoenterprise/Learning-Debiased-Disentangled."
+)
+CIFAR_MEAN, CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
+_SHARES = {0.995: "0.5pct", 0.99: "1pct", 0.98: "2pct", 0.95: "5pct"}
+_NAME = re.compile(r"_(\d{1,3})_(\d{1,3})\.\w+$")
+
+
+def holds(tree: Tree, called: str) -> bool:
+    """Whether the tree is a folder of shares, or has one that is `called` so."""
+    folders = [
+        tree,
+        *(folder for level in tree.folders_with("test") for folder in level if called in str(folder).lower()),
+    ]
+    return any(folder.child(share) for folder in folders for share in _SHARES.values())
+
+
+def read_share(tree: Tree, called: str, bias: Attribute, recipe: Recipe) -> Contents:
+    """Colored MNIST and Corrupted CIFAR-10, which have a folder for each share."""
+    assert recipe.guiding
+    if (share := _SHARES.get(recipe.guiding[0])) is None:
+        raise UserError(f"The release has the guiding shares {', '.join(map(str, _SHARES))}.")
+    folder = tree.find(share, "test", called=called)
+    return read_folders(folder, bias, train=share, val=f"{share}/valid")
+
+
+def read_folders(tree: Tree, bias: Attribute, train: str, val: str) -> Contents:
+    folders = {f"{train}/align": TRAIN, f"{train}/conflict": TRAIN, val: VAL, "test": TEST}
+    rows = [
+        (image_id, split, *_labels(image_id, tree))
+        for folder, split in folders.items()
+        for image_id in tree.files(folder, ".png", ".jpg", ".jpeg")
+    ]
+    return Contents.in_tree(pd.DataFrame(rows, columns=["image_id", "split", "target", bias.column]), tree)
+
+
+def _labels(image_id: str, tree: Tree) -> Sequence[int]:
+    if (match := _NAME.search(image_id)) is None:
+        raise UserError(f"{image_id} in {tree} is not named <index>_<target>_<bias>. Move it away.")
+    return int(match[1]), int(match[2])

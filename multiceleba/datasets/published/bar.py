@@ -1,0 +1,62 @@
+"""Six actions, biased by their places, without bias labels (Nam et al., 2020). From your copy."""
+
+from pathlib import Path
+
+import msgspec
+import pandas as pd
+
+from multiceleba.benchmark.record import Attribute, Preprocessing
+from multiceleba.datasets.data_set import TEST, TRAIN, Contents, DataSet
+from multiceleba.datasets.recipe import Recipe
+from multiceleba.errors import UserError
+from multiceleba.sources.tree import Tree
+
+ACTIONS = ("climbing", "diving", "fishing", "racing", "throwing", "pole vaulting")  # DebiAN's order
+
+
+class _Image(msgspec.Struct):
+    train: bool
+
+
+def read(recipe: Recipe, root: Path) -> Contents:
+    assert recipe.source
+    tree = Tree.open(recipe.source, root).find("train", "test", called="BAR")
+    ids = (
+        _listed(tree)
+        if tree.child("metadata.json")
+        else tree.files("train", ".jpg") + tree.files("test", ".jpg")
+    )
+    rows = []
+    for image_id in ids:
+        folder, _, name = image_id.lower().partition("/")
+        if (action := name.rpartition("_")[0]) not in ACTIONS:
+            raise UserError(f"{image_id} in {tree} is not named after one of BAR's actions.")
+        rows.append((image_id, TRAIN if folder == "train" else TEST, ACTIONS.index(action)))
+    return Contents.in_tree(pd.DataFrame(rows, columns=["image_id", "split", "target"]), tree)
+
+
+def _listed(tree: Tree) -> list[str]:
+    """The list shows which images a copy lacks."""
+    try:
+        images = msgspec.json.decode(tree.read("metadata.json").decode("utf-8-sig"), type=dict[str, _Image])
+    except ValueError as error:
+        raise UserError(f"metadata.json in {tree} is not BAR's: {error}") from error
+    return [f"{'train' if image.train else 'test'}/{name}.jpg" for name, image in images.items()]
+
+
+# Validation is held out from training, so choosing by it would favour the bias.
+_ADAM = {"optimizer": "adam", "lr": 1e-4, "weight_decay": 0, "batch_size": 256, "epochs": 90}
+
+DATA_SET = DataSet(
+    read,
+    Attribute("action", "action", ACTIONS),
+    (),
+    metric="accuracy",
+    preprocessing=Preprocessing(zoom=256 / 224),
+    get_it="Clone https://github.com/alinlab/BAR.",
+    sizes={"train": (326, 520, 163, 336, 317, 279), "test": (105, 159, 42, 132, 85, 131)},
+    presets={
+        "paper": _ADAM | {"model": "resnet18", "flip": True, "crop_area": 0.08, "select": "last"},
+        "quick": {"select": "last"},
+    },
+)

@@ -1,0 +1,72 @@
+"""Nine animal classes, biased by texture, without bias labels (Bahng et al., 2020). From your ImageNet."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from multiceleba.benchmark.record import Attribute, Preprocessing
+from multiceleba.datasets.data_set import CDVG_RECIPE, TEST, TRAIN, Contents, DataSet
+from multiceleba.datasets.recipe import Recipe
+from multiceleba.errors import UserError
+from multiceleba.sources.tree import Tree
+
+SYNSETS = {
+    "dog": "n02085620 n02099601 n02106550 n02106662 n02110958",
+    "cat": "n02123045 n02123159 n02123394 n02123597 n02124075",
+    "frog": "n01641577 n01644373 n01644900",
+    "turtle": "n01664065 n01665541 n01667114 n01667778 n01669191",
+    "bird": "n01819313 n01820546 n01833805 n01843383 n01847000",
+    "monkey": "n02486410 n02487347 n02488291 n02488702 n02492035",
+    "fish": "n02607072 n02640242 n02641379 n02643566 n02655020",
+    "crab": "n01978287 n01978455 n01980166 n01981276",
+    "insect": "n02174001 n02177972 n02190166 n02206856 n02219486",
+}
+CLUSTER_FILE = "9class_imagenet_val.csv"
+_CLUSTERINGS = ("cluster1", "cluster2", "cluster3")
+
+
+def read(recipe: Recipe, root: Path) -> Contents:
+    """ImageNet's validation images are the test split."""
+    assert recipe.source
+    tree = Tree.open(recipe.source, root).find("train", "val", called="imagenet")
+    rows = [
+        (image_id, split, target)
+        for target, synsets in enumerate(SYNSETS.values())
+        for synset in synsets.split()
+        for folder, split in (("train", TRAIN), ("val", TEST))
+        for image_id in tree.files(f"{folder}/{synset}", ".jpeg", ".jpg")
+    ]
+    table = pd.DataFrame(rows, columns=["image_id", "split", "target"])
+    if not tree.child(CLUSTER_FILE):
+        return Contents.in_tree(table, tree)
+    return Contents.in_tree(table.join(_clusters(table, tree)), tree, clusterings=_CLUSTERINGS)
+
+
+def _clusters(table: pd.DataFrame, tree: Tree) -> pd.DataFrame:
+    listed = tree.table(CLUSTER_FILE, "path", *_CLUSTERINGS).drop_duplicates().set_index("path")
+    paths = table["image_id"][table["split"] == TEST].str.partition("/")[2]
+    clusters = listed[~listed.index.duplicated(keep=False)].reindex(paths).set_axis(paths.index)
+    clusters = clusters.apply(pd.to_numeric, errors="coerce")
+    if len(unlisted := paths[~clusters.isin(range(9)).all(axis=1)]):
+        raise UserError(
+            f"{CLUSTER_FILE} in {tree} does not give {unlisted.iloc[0]} three clusters from 0 to 8."
+        )
+    return clusters.astype(int).reindex(table.index, fill_value=-1)
+
+
+_NETWORK = {"model": "resnet18", "pretrained": False, "select": "last"}  # ImageNet's weights have seen it.
+
+DATA_SET = DataSet(
+    read,
+    Attribute("animal", "animal", tuple(SYNSETS)),
+    (),
+    metric="accuracy",
+    preprocessing=Preprocessing(zoom=256 / 224),
+    get_it="It needs ImageNet-1k's train/<wnid>/ and val/<wnid>/ folders, from https://image-net.org.",
+    sizes={"test": (250, 250, 150, 250, 250, 250, 250, 200, 250)},
+    presets={
+        "paper": _NETWORK | CDVG_RECIPE | {"batch_size": 128, "epochs": 120, "flip": True, "crop_area": 0.08},
+        "paper cdvg": {"critic_layers": 4},
+        "quick": _NETWORK,
+    },
+)

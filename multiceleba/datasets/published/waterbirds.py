@@ -1,0 +1,60 @@
+"""Land and water birds, biased by the background (Sagawa et al., 2020). Downloaded."""
+
+import logging
+from pathlib import Path
+
+import pandas as pd
+
+from multiceleba.benchmark.record import Attribute, Preprocessing
+from multiceleba.datasets.data_set import Contents, DataSet, numbered
+from multiceleba.datasets.recipe import Recipe
+from multiceleba.errors import UserError
+from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
+from multiceleba.sources.tree import Tree
+
+log = logging.getLogger(__name__)
+PLACE = numbered("place", ("on land", "on water"))
+_FILE = "waterbird_complete95_forest2water2.tar.gz"
+REMOTE = RemoteFile(
+    _FILE,
+    489_698_023,
+    "56c51b77f7d17283ac97003d973e9107e8af9ceebffcb0c8be14d024f846f951",
+    (f"https://downloads.cs.stanford.edu/nlp/data/dro/{_FILE}", f"https://nlp.stanford.edu/data/dro/{_FILE}"),
+)
+
+
+def read(recipe: Recipe, root: Path) -> Contents:
+    source = recipe.source or _download(recipe.mirror, root / "downloads")
+    tree = Tree.open(source, root).find("metadata.csv", called="waterbird")
+    columns = {"img_filename": "image_id", "split": "split", "y": "target", "place": PLACE.column}
+    table = tree.table("metadata.csv", *columns).rename(columns=columns)
+    numbers = table.columns[1:]
+    table[numbers] = table[numbers].apply(pd.to_numeric, errors="coerce")
+    if len(wrong := table["image_id"][~table["split"].isin([0, 1, 2])]):
+        raise UserError(f"In {tree}, the split of {wrong.iloc[0]} is not 0, 1 or 2.")
+    return Contents.in_tree(table, tree)
+
+
+def _download(mirror: str | None, folder: Path) -> Path:
+    if not is_fetched(REMOTE, folder):
+        log.info("Waterbirds is for non-commercial research and education only. Downloading to %s", folder)
+    return fetch(from_mirror(REMOTE, mirror), folder)
+
+
+_SGD = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-4, "batch_size": 128, "epochs": 300}
+
+DATA_SET = DataSet(
+    read,
+    Attribute("bird", "y", ("landbird", "waterbird")),
+    (PLACE,),
+    metric="worst",
+    preprocessing=Preprocessing(stretch=True, zoom=256 / 224),
+    sizes={"train": (3498, 1057, 184, 56), "val": (467, 133, 466, 133), "test": (2255, 642, 2255, 642)},
+    presets={
+        "paper": _SGD | {"model": "resnet50", "flip": True, "crop_area": 0.7},
+        "paper moo": {"weight_decay": 0.1, "epochs": 400, "weight_lr": 1e-3, "update_period": 5},
+        "paper groupdro": {"lr": 1e-5, "weight_decay": 1.0},
+        "paper jtt": {"lr": 1e-5, "weight_decay": 1.0, "batch_size": 64, "first_epochs": 60, "repeats": 100},
+        "paper cnc": {"lr": 1e-4, "weight_decay": 1e-3, "set_size": 17, "temperature": 0.1},
+    },
+)

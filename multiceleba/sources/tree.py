@@ -1,0 +1,184 @@
+"""A user's copy of a data set as a tree of files, whether it is a folder, a zip or a tar."""
+
+import hashlib
+import io
+import os
+import tarfile
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from multiceleba.errors import UserError
+from multiceleba.files import check_size, existing, new_file, read_limited, unpacked
+from multiceleba.names import fold
+from multiceleba.sources.copies import MAX_LIST_BYTES
+from multiceleba.sources.images import FoundImages, extract, index_folder, index_zip, open_zip
+from multiceleba.tabular import read_table
+
+MAX_TAR_BYTES = 32 << 30
+"""The size limit of a tar's contents."""
+_DEPTH = 6
+
+
+@dataclass(frozen=True)
+class _Listing:
+    members: dict[str, zipfile.ZipInfo]
+    children: dict[str, dict[str, bool]]
+    """For each folder, whether each thing in it is a folder."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """One folder of a copy. Paths below it use slashes. Hidden files are left out."""
+
+    path: Path
+    """The folder itself, or the zip that it is in."""
+    _listing: _Listing | None = None
+    _inside: str = ""
+
+    @classmethod
+    def open(cls, path: Path, root: Path) -> "Tree":
+        """A tar is copied into a zip under `root`. Any file but an archive stands for its folder."""
+        path = existing(path).absolute()
+        if path.is_file() and path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
+            path = _as_zip(path, root / "downloads")
+        if path.is_file() and path.suffix.lower() == ".zip":
+            return cls(path, _list_zip(path))
+        return cls(path if path.is_dir() else path.parent)
+
+    def __str__(self) -> str:
+        return str(self.path / self._inside)
+
+    def children(self) -> dict[str, bool]:
+        """Whether each thing in this folder is a folder, by name."""
+        if self._listing is not None:
+            found = self._listing.children.get(self._inside, {})
+        elif self.path.is_dir() and os.access(self.path, os.R_OK):
+            with os.scandir(self.path) as entries:
+                found = {entry.name: entry.is_dir() for entry in entries}
+        else:
+            found = {}
+        return {name: found[name] for name in sorted(found) if not name.startswith((".", "__MACOSX"))}
+
+    def child(self, name: str) -> str | None:
+        """How something in this folder is spelt here. It may be gzipped."""
+        spellings = {_loosely(child): child for child in reversed(self.children())}
+        return spellings.get(_loosely(name))
+
+    def folders_with(self, *names: str) -> Iterator[list["Tree"]]:
+        """The folders that hold all of `names`, from this one down, a level at a time."""
+        level, wanted = [self], set(map(_loosely, names))
+        for _ in range(_DEPTH):
+            listed = [(tree, tree.children()) for tree in level]
+            yield [tree for tree, children in listed if wanted <= set(map(_loosely, children))]
+            level = [
+                tree._folder(n) for tree, children in listed for n, is_folder in children.items() if is_folder
+            ]
+
+    def find(self, *names: str, called: str) -> "Tree":
+        """The shallowest folder that holds all of `names`. Among several, the one `called` so."""
+        for found in filter(None, self.folders_with(*names)):
+            likely = [tree for tree in found if fold(called) in fold(Path(str(tree)).name)] or found
+            if len(likely) > 1:
+                raise UserError(f"Both {likely[0]} and {likely[1]} could be {called}. Pass one as --source.")
+            return likely[0]
+        raise UserError(f"Found no folder with {' and '.join(names)} in {self}.")
+
+    def files(self, folder: str, *endings: str) -> list[str]:
+        """The files at any depth in a folder below this one, which must exist."""
+        tree, prefix = self, ""
+        for part in folder.split("/"):
+            if (spelt := tree.child(part)) is None:
+                raise UserError(f"{tree} has no folder {part}.")
+            tree, prefix = tree._folder(spelt), f"{prefix}{spelt}/"
+        return [prefix + name for name in tree._walk() if name.lower().endswith(endings)]
+
+    def read(self, name: str) -> bytes:
+        """A label file in this folder, unpacked."""
+        name = self.child(name) or name
+        if self._listing is None:
+            return read_limited(self.path / name, MAX_LIST_BYTES)
+        data = extract(self.path, self._listing.members[self._inside + name], MAX_LIST_BYTES)
+        return unpacked(io.BytesIO(data), MAX_LIST_BYTES, name)
+
+    def table(self, name: str, *columns: str) -> pd.DataFrame:
+        """Some columns of a table in this folder, as text. The first holds paths."""
+        origin, spellings = f"{name} in {self}", {fold(column): column for column in columns}
+        table = read_table(self.read(name), origin, spellings.__contains__)
+        table = table.rename(columns=lambda column: spellings.get(fold(column), column))
+        if wrong := [column for column in columns if list(table.columns).count(column) != 1]:
+            raise UserError(f"{origin} needs one column named {wrong[0]}.")
+        table = table[list(columns)].fillna("").apply(lambda column: column.str.strip())
+        paths = table[columns[0]].str.replace("\\", "/")
+        if len(wrong_paths := paths[paths.str.contains(r"^$|^/|:|(?:^|/)\.\./")]):
+            raise UserError(f"{origin} has {wrong_paths.iloc[0]!r} where a path below that folder should be.")
+        return table.assign(**{columns[0]: paths})
+
+    def images(self, ids: Iterable[str]) -> FoundImages:
+        """Those of `ids`, which are paths below this folder, that exist."""
+        if self._listing is None:
+            return index_folder(self.path, ids)
+        members = self._listing.members
+        return index_zip(
+            self.path, {i: members[self._inside + i] for i in ids if self._inside + i in members}
+        )
+
+    def _folder(self, name: str) -> "Tree":
+        return (
+            Tree(self.path / name)
+            if self._listing is None
+            else replace(self, _inside=f"{self._inside}{name}/")
+        )
+
+    def _walk(self) -> Iterator[str]:
+        for name, is_folder in self.children().items():
+            yield from (f"{name}/{below}" for below in self._folder(name)._walk()) if is_folder else [name]
+
+
+def _loosely(name: str) -> str:
+    """Kaggle spells `images-idx3` as `images.idx3`. Dots in numbers do count: 0.5pct is not 05pct."""
+    return name.lower().removesuffix(".gz").replace(".idx", "-idx")
+
+
+def _list_zip(path: Path) -> _Listing:
+    with open_zip(path) as archive:
+        members = {
+            m.filename.replace("\\", "/").removeprefix("./"): m for m in archive.infolist() if not m.is_dir()
+        }
+    children: dict[str, dict[str, bool]] = defaultdict(dict)
+    for name in members:
+        *folders, file = name.split("/")
+        inside = ""
+        for folder in folders:
+            children[inside][folder] = True
+            inside += f"{folder}/"
+        children[inside][file] = False
+    return _Listing(members, children)
+
+
+def _as_zip(path: Path, folder: Path) -> Path:
+    """A tar cannot be read in place. Its names only ever become a zip's names, so none can lead elsewhere."""
+    status = path.stat()
+    mark = hashlib.sha256(f"{path}{status.st_size}{status.st_mtime_ns}".encode()).hexdigest()[:8]
+    target = folder / f"{path.name.partition('.')[0]}-{mark}.zip"
+    if target.exists():
+        return target
+    try:
+        with (
+            new_file(target) as file,
+            zipfile.ZipFile(file, "w") as copy,
+            tarfile.open(path, "r|*") as archive,
+        ):
+            for member in archive:
+                if member.isfile() and (content := archive.extractfile(member)):
+                    check_size(member.size, MAX_LIST_BYTES, f"{member.name} in {path}")
+                    check_size(file.tell() + member.size, MAX_TAR_BYTES, path)
+                    copy.writestr(zipfile.ZipInfo(member.name), content.read())
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole tar file ({error}). Download it again.") from None
+    return target

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+import torchvision
+
+from multiceleba.benchmark.record import Preprocessing
+from reference_training.augment import Normalisation, flip_and_shift, jitter_colours, random_crops
+from reference_training.feed import Feed
+from reference_training.hardware import Hardware
+
+
+def test_augmentation_only_mirrors_and_moves():
+    torch.manual_seed(0)
+    image = torch.randint(256, (8, 8, 3), dtype=torch.uint8)
+    padded = np.pad(image.numpy(), ((1, 1), (1, 1), (0, 0)), mode="edge")
+    moved = [padded[y : y + 8, x : x + 8] for y in range(3) for x in range(3)]
+    allowed = {view.tobytes() for crop in moved for view in (crop, crop[:, ::-1])}
+    assert {
+        result.numpy().tobytes() for result in flip_and_shift(image.expand(300, 8, 8, 3), flip=True, shift=1)
+    } == allowed
+
+
+def test_streamed_and_resident_images_are_equal(toy, monkeypatch):
+    def images():
+        return Feed(toy.split("val"), 16, Hardware(torch.device("cpu"))).images(np.array([7, 300, 7]))
+
+    resident = images()
+    monkeypatch.setattr(Hardware, "has_room_for", lambda self, size: False)
+    assert torch.equal(images(), resident)
+
+
+def test_random_crops_are_boxes_of_the_stated_area_and_shape():
+    torch.manual_seed(0)
+    ramp = (torch.arange(64) + 0.5) / 64
+    positions = torch.stack([ramp.expand(64, 64), ramp[:, None].expand(64, 64), torch.ones(64, 64)])
+    crops = random_crops(positions.expand(500, 3, 64, 64), 16, least_area=0.3)
+    width, height = ((crops[:, axis, -1, -1] - crops[:, axis, 0, 0]) * 16 / 15 for axis in (0, 1))
+    assert ((width * height).min().item(), (width * height).max().item()) == pytest.approx((0.3, 1), abs=0.04)
+    assert ((width / height).min().item(), (width / height).max().item()) == pytest.approx(
+        (3 / 4, 4 / 3), abs=0.02
+    )
+
+
+def test_jitter_leaves_grey_images_grey_and_can_make_any_so():
+    torch.manual_seed(0)
+    images = torch.rand(20, 3, 4, 4)
+    assert jitter_colours(images[:, :1].expand_as(images), 0).std(dim=1).max() < 1e-6
+    assert jitter_colours(images, 1).std(dim=1).max() < 1e-6
+    assert jitter_colours(images, 0).std(dim=1).mean() > 0.1
+
+
+def test_normalisation_is_torchvisions():
+    inputs, pixels = Preprocessing(), torch.rand(2, 3, 4, 4)
+    normalised = torchvision.transforms.Normalize(inputs.mean, inputs.std)(pixels)
+    ours = Normalisation(inputs, torch.device("cpu"))
+    torch.testing.assert_close((ours.apply(pixels), ours.undo(normalised)), (normalised, pixels))
