@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reference_training.config import Count, NonNegative, Positive
+from reference_training.config import Count, Fraction, NonNegative, Positive
 from reference_training.examples import Batch
 from reference_training.method import Method, Stage, descend
 from reference_training.parts.contrastive import nt_xent, projection_head
@@ -35,6 +35,8 @@ class CDvG(Method):
     """Each halves the image."""
     reconstruction: NonNegative = 10.0
     """The weight of the loss on translating there and back."""
+    anchoring: Fraction = 0.05
+    """The share of the translator's steps in which that weight also holds a translation to its original."""
     projection: tuple[Count, ...] = (512, 128)
     """The widths of the projection head's layers."""
     temperature: Positive = 0.01
@@ -72,17 +74,18 @@ class CDvG(Method):
         yield from super().stages()
 
     def translator_step(self, batch: Batch) -> Tensor:
-        real, wanted = (
-            self.for_translator(batch.images),
-            batch.targets[torch.randperm(len(batch.rows), device=self.device)],
-        )
-        with torch.no_grad():
+        real, classes = self.for_translator(batch.images), batch.targets
+        wanted = classes[torch.randperm(len(classes), device=self.device)]
+        trains_generator = (batch.step + 1) % _CRITIC_STEPS == 0
+        with torch.set_grad_enabled(trains_generator):
             fake = self.generator(real, wanted)
-        loss = descend(critic_loss(self.critic, real, batch.targets, fake), self.translator_optimizers[1])
-        if (batch.step + 1) % _CRITIC_STEPS == 0:
-            fooling = generator_loss(
-                self.generator, self.critic, real, batch.targets, wanted, self.reconstruction
-            )
+        loss = descend(critic_loss(self.critic, real, classes, fake.detach()), self.translator_optimizers[1])
+        if trains_generator:
+            returned = self.generator(fake, classes)
+            fooling = generator_loss(self.critic, real, fake, wanted, returned, self.reconstruction)
+            # A negative of the image also survives the round trip, and some seeds settle on that.
+            if batch.step < self.anchoring * self.translator_steps:
+                fooling = fooling + self.reconstruction * F.l1_loss(fake, real)
             descend(fooling, self.translator_optimizers[0])
         return loss
 

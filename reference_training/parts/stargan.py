@@ -59,17 +59,11 @@ def critic_loss(critic: nn.Module, real: Tensor, classes: Tensor, fake: Tensor) 
 
 
 def generator_loss(
-    generator: nn.Module,
-    critic: nn.Module,
-    real: Tensor,
-    classes: Tensor,
-    wanted: Tensor,
-    reconstruction: float,
+    critic: nn.Module, real: Tensor, fake: Tensor, wanted: Tensor, returned: Tensor, reconstruction: float
 ) -> Tensor:
-    fake = generator(real, wanted)
+    """`fake` is `real` redrawn as the `wanted` classes, and `returned` is that redrawn as its own again."""
     realness, logits = critic(fake)
-    round_trip = F.l1_loss(generator(fake, classes), real)
-    return -realness.mean() + F.cross_entropy(logits, wanted) + reconstruction * round_trip
+    return -realness.mean() + F.cross_entropy(logits, wanted) + reconstruction * F.l1_loss(returned, real)
 
 
 class _Residual(nn.Module):

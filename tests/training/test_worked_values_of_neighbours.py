@@ -203,7 +203,7 @@ def test_stargans_losses_on_a_linear_critic():
 
     real, classes = torch.ones(3, 1, 2, 2), tensor([0, 1, 1])
     close(critic_loss(critic, real, classes, 0.25 * real), 1 - 4 + math.log(2) + 10 * (2 - 1) ** 2)
-    halving = generator_loss(lambda images, _: images / 2, critic, real, classes, 1 - classes, 10)
+    halving = generator_loss(critic, real, real / 2, 1 - classes, real / 4, 10)
     close(halving, -2 + math.log(2) + 10 * 0.75)
 
 

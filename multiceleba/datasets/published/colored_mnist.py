@@ -28,6 +28,7 @@ def paint(grey: np.ndarray, colours: np.ndarray, rng: np.random.RandomState) -> 
 
 
 _TRANSLATOR = {"residual_blocks": 3, "critic_layers": 4, "reconstruction": 500, "translator_steps": 5000}
+_BRIEF_TRANSLATOR = {"translator_steps": 3000, "translator_lr": 5e-4, "translator_size": None}
 _PAPERS: dict[str, dict[str, Any]] = {
     "cdvg": _TRANSLATOR | {"projection": (100,)},
     "disent": {"bias_weight": 10, "swap_weight": 1},
@@ -35,7 +36,7 @@ _PAPERS: dict[str, dict[str, Any]] = {
     "softcon": {"bias_model": "pixelnet", "class_weight": 0.01, "rarity_cap": 10},
 }
 _QUICK: dict[str, dict[str, Any]] = _PAPERS | {
-    "cdvg": _PAPERS["cdvg"] | {"translator_steps": 3600, "translator_lr": 5e-4, "translator_size": None},
+    "cdvg": _PAPERS["cdvg"] | _BRIEF_TRANSLATOR | {"translated_weight": 10},
     "lwbc": {"byol_epochs": 4, "members": 20},
     "pgi": {"invariance": 1, "partition_steps": 400},
     "rebias": _PAPERS["rebias"] | {"independence": 100},
