@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,10 @@ import timm
 import torch
 
 from multiceleba.benchmark import store
+from multiceleba.datasets import published
+from reference_training import methods
 from reference_training.config import PRESETS
+from tests.miniatures import picture
 
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "DATASET_CARD.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -51,6 +55,22 @@ def test_moo_in_the_users_own_loop():
     weights = names["weighting"].weights
     assert weights.sum().item() == pytest.approx(1)
     assert not torch.equal(weights, torch.full((4,), 0.25))
+
+
+def test_a_data_set_in_one_file(cli, monkeypatch):
+    Path("pets.py").write_text(examples(REPOSITORY / "docs" / "extending.md")[2])
+    monkeypatch.setattr(published, "__path__", [str(Path.cwd())])
+    monkeypatch.setattr(published, "__file__", "__init__.py")
+    for parts in product(["train", "test"], ["cat", "dog"], ["indoors", "outdoors"], ["1.jpg", "2.jpg"]):
+        picture(Path("pets", *parts))
+    assert "dog, outdoors" in cli("build", "--benchmark", "pets", "--source", ".")
+    assert store.load("pets").split("test").cell_sizes.tolist() == [2] * 4
+
+
+def test_every_method_and_data_set_is_in_its_table():
+    for page, names in {"methods": methods.summaries(), "benchmarks": published.summaries()}.items():
+        text = (REPOSITORY / "docs" / f"{page}.md").read_text("utf-8")
+        assert [name for name in names if f"| `{name}`" not in text] == []
 
 
 @pytest.mark.usefixtures("stand_in")
