@@ -29,7 +29,7 @@ def our_steps(root, batch_size, device, precision, biases):
     settings = {"batch_size": batch_size, "biases": biases, "pretrained": False}
     config, method = resolve(MOO, "paper", settings)
     hardware = Hardware.choose(device, precision, compile=None, steps=7860)
-    hardware.tune_process()
+    hardware.tune_process(batch_size * 224**2)
     context = Context.open(store.load(NAME, root), config, hardware, method)
     method.start(context)
     method.weighting.steps_per_epoch = None  # Exactly one update in ten steps, as in the baseline.

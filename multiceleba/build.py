@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,7 +42,7 @@ def build(
     """Build MultiCelebA or another benchmark. Its data is downloaded unless you have a copy.
 
     Args:
-        benchmark: A data set from `multiceleba list`. Any other name is taken as --name.
+        benchmark: A data set from `multiceleba list`. For a custom split, the same as --name.
         biases: gender, age, mouth, smiling or any attribute. Young=1 sets the value that guides class 1.
         source: A copy of the data set on disk, zipped or not. With --table, the folder its paths start from.
         mirror: Download from URL/<file name> in place of the built-in addresses.
@@ -85,9 +86,7 @@ def build(
     )
     built = _build(benchmark and file_safe(benchmark), table, recipe, resolve_root(root))
     name = built.record.name
-    replaced = store.path_of(name, root).exists()
-    path = store.save(store.with_known_images(built, root), root)
-    log.info("%s %s", "Replaced" if replaced else "Saved", path)
+    log.info("Saved %s", store.save(store.in_place_of_earlier(built, root), root))
     print(paragraphs(format_cells(built), format_screen(screen(built.split("train")))))
     if analyze:
         print()
@@ -108,9 +107,12 @@ def _build(benchmark: str | None, table: Path | None, recipe: "Recipe", root: Pa
     if benchmark in known[1:] and not table:
         return published.build(benchmark, recipe, root)
     if benchmark and benchmark != OFFICIAL:
-        # A misspelt data set must not start CelebA's download.
-        if not (table or recipe.target or recipe.guiding or recipe.biases or recipe.source):
-            raise unknown_name("data set", benchmark, known)
+        # A misspelt data set must not become a split of CelebA.
+        is_near = get_close_matches(benchmark.removesuffix("-on-test"), known[1:], cutoff=0.7)
+        if is_near or not (table or recipe.target or recipe.guiding or recipe.biases):
+            raise UserError(
+                f"{unknown_name('data set', benchmark, known)} To name a split of your own, use --name."
+            )
         if recipe.name:
             raise UserError("Give a custom benchmark's name once: as --name or as --benchmark.")
     recipe = replace(recipe, name=recipe.name or benchmark)

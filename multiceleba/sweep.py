@@ -57,6 +57,7 @@ def sweep(
     from multiceleba.scoring.ranking import default_folder
     from reference_training.sweeps import plan, results, runners
     from reference_training.sweeps.search import Sweep
+    from reference_training.training import check_fit
 
     if bool(listed(methods or "")) == bool(table):
         raise UserError("Give either --methods or --table.")
@@ -76,6 +77,8 @@ def sweep(
         if table
         else list(map(plan.Variant, listed(methods or "")))
     )
+    for variant in variants:  # before any job waits in a queue
+        check_fit(*variant.resolved(preset, settings, data_set), built)
     cluster = runners.Slurm(out / "slurm-logs", partition, minutes, gpus, cpus, memory_gb)
     search = Sweep(
         built.record, resolve_root(root), out, preset, cluster if slurm else runners.Local(listed(devices))

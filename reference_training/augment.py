@@ -25,7 +25,7 @@ def flip_and_shift(pixels: Tensor, flip: bool, shift: int) -> Tensor:
 def random_crops(images: Tensor, size: int, least_area: float, degrees: float = 0) -> Tensor:
     """Boxes of at least that share of the area, at most 4:3, turned by up to `degrees`, resized to `size`."""
     area, shape, x, y, turn = torch.rand(5, len(images), device=images.device)
-    area, ratio = least_area + (1 - least_area) * area, (4 / 3) ** (2 * shape - 1)
+    area, ratio = least_area + (1 - least_area) * area, (math.log(4 / 3) * (2 * shape - 1)).exp()
     width, height = (area * ratio).sqrt().clamp(max=1), (area / ratio).sqrt().clamp(max=1)
     angle = math.radians(degrees) * (2 * turn - 1)
     across = [width * angle.cos(), -height * angle.sin(), (1 - width) * (2 * x - 1)]

@@ -74,6 +74,10 @@ class Config:
     patience: Positive | None = 50
     """Stop after this many epochs without a new best. None: never."""
 
+    @property
+    def is_pretrained(self) -> bool:
+        return bool(self.weights) or (self.pretrained and self.model not in NEVER_PRETRAINED)
+
 
 AVERAGED_ADAMW = {"optimizer": "adamw", "lr": 3e-4, "weight_decay": 0.05, "averaging": 0.97}
 # Strong decay keeps small cells from being learnt by heart. It shrinks the weights too fast to average them.

@@ -38,11 +38,14 @@ class Context:
             for name, with_bias_labels in labelled.items()
         )
         inputs = replace(benchmark.record.preprocessing, size=train.size)
-        is_pretrained = config.pretrained or bool(config.weights)
         architecture = Architecture(
-            config.model, train.num_classes, inputs, is_pretrained, config.input_scale
+            config.model, train.num_classes, inputs, config.is_pretrained, config.input_scale
         )
         return cls(config, hardware, architecture, Normalisation(inputs, hardware.device), train, val)
+
+    @property
+    def batch_pixels(self) -> int:
+        return self.config.batch_size * self.train.size**2
 
     @property
     def steps_per_epoch(self) -> int:

@@ -12,6 +12,7 @@ from multiceleba.errors import UserError
 from reference_training.config import Precision
 
 _STEPS_WORTH_COMPILING = 3000
+_LARGEST_BATCH_FOR_KEPT_MEMORY = 64 * 224**2  # pixels. Kept memory fragments, which raises the peak by half.
 _CAN_COMPILE = hasattr(torch.nn.Module, "compile")
 
 
@@ -32,13 +33,13 @@ class Hardware:
             compile=_is_worth_compiling(chosen, steps) if compile is None else compile,
         )
 
-    def tune_process(self) -> None:
+    def tune_process(self, batch_pixels: int) -> None:
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
             torch.cuda.set_device(self.device)
             # The compiler advises TF32 for the last layer, whose time does not matter.
             warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
-        elif platform.libc_ver()[0] == "glibc":
+        elif platform.libc_ver()[0] == "glibc" and batch_pixels <= _LARGEST_BATCH_FOR_KEPT_MEMORY:
             # Keep freed memory. Otherwise each step's activations are new pages, each a fault to the kernel.
             trim_threshold, mmap_max = -1, -4
             ctypes.CDLL(None).mallopt(trim_threshold, -1)

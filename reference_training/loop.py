@@ -53,7 +53,7 @@ class Loop:
 
     def fit(self) -> Classifier:
         device = self._context.hardware.device
-        self._context.hardware.tune_process()
+        self._context.hardware.tune_process(self._context.batch_pixels)
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             self._seed()
             self._method.start(self._context)

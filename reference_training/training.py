@@ -80,13 +80,13 @@ def train(
     config, instance = resolve(kind, preset, settings, benchmark.record.data_set)
     train_split = benchmark.split("train", config.biases)
     config = replace(config, biases=",".join(train_split.grouping.bias_names))
-    check_fit(instance, config, benchmark)
+    check_fit(config, instance, benchmark)
     train_split.images[0]  # Missing images, like the mistakes above, are found before a folder is made.
     hardware = Hardware.choose(device, config.precision, compile, total_steps(config, len(train_split)))
     context = Context.open(benchmark, config, hardware, instance)
 
     record = _record(instance, preset, context, benchmark)
-    place = "" if benchmark.record.name == OFFICIAL else benchmark.record.name
+    place = "" if benchmark.record.name == OFFICIAL else benchmark.record.folder_name
     folder = RunFolder(Path(out or Path("runs", place, f"{record.method}-{preset}-seed{config.seed}")))
     with folder.claim(record, plain_settings(Config(), kind())):
         if folder.scores.exists():
@@ -102,7 +102,7 @@ def train(
     )
 
 
-def check_fit(method: Method, config: Config, benchmark: Benchmark) -> None:
+def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
     """Refuse a method or a selection rule that the benchmark cannot serve."""
     name, record = methods.name_of(type(method)), benchmark.record
     if method.needs_bias_labels() and not record.attributes:

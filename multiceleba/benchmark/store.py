@@ -40,11 +40,17 @@ def save(benchmark: Benchmark, root: PathLike | None) -> Path:
     return path
 
 
-def with_known_images(benchmark: Benchmark, root: PathLike | None) -> Benchmark:
-    """A labels-only build keeps the images of the equal benchmark that it replaces."""
+def in_place_of_earlier(benchmark: Benchmark, root: PathLike | None) -> Benchmark:
+    """What to save over a benchmark of the same name. A labels-only build keeps an equal one's images."""
     record = benchmark.record
-    for old in [] if record.images else records(root):
-        if (old.name, old.fingerprint) == (record.name, record.fingerprint) and old.images:
+    for old in (old for old in records(root) if old.name == record.name):
+        if record.generated and not old.generated:
+            raise UserError(f"{old.name} is built from its release. Give the generated one a --name.")
+        if old.fingerprint != record.fingerprint:
+            log.warning(
+                "This replaces %s, which had other images or labels (%.12s).", old.title, old.fingerprint
+            )
+        elif old.images and not record.images:
             places = load(old.name, root).table.filter(PLACE_COLUMNS)
             return Benchmark(
                 replace(record, images=old.images, recipe=old.recipe), benchmark.table.join(places)

@@ -148,7 +148,7 @@ def _fingerprint(record: Record, table: pd.DataFrame) -> str:
     """A hash of ids, splits and labels: equal wherever and from whichever copy a benchmark is built."""
     attributes = sorted(record.attributes, key=lambda attribute: attribute.original_name)
     digest = hashlib.sha256("\n".join(table["image_id"].tolist()).encode())
-    for column in ["split", "available", "target", *(a.column for a in attributes), *record.clusterings]:
+    for column in ["split", "available", "target", *(attribute.column for attribute in attributes)]:
         digest.update(table[column].to_numpy(dtype="<i2").tobytes())
     for attribute in attributes:
         digest.update(np.array(attribute.guiding, dtype="<i2").tobytes())

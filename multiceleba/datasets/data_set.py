@@ -121,6 +121,9 @@ class DataSet:
                     f"This is not a copy of {name}: the {attribute.name} of {wrong.iloc[0]} "
                     f"is not from 0 to {len(attribute.values) - 1}."
                 )
+        trained = set(table["target"][table["split"] == TRAIN])
+        if absent := [value for code, value in enumerate(self.target.values) if code not in trained]:
+            raise UserError(f"This copy of {name} has no training image of the class {absent[0]}.")
         if len(repeated := table["image_id"][table["image_id"].duplicated()]):
             raise UserError(f"This copy of {name} lists {repeated.iloc[0]} more than once.")
         return table.astype(dict.fromkeys(["split", *labels], np.int16))
@@ -151,7 +154,7 @@ def _with_validation(table: pd.DataFrame, on_test: bool) -> pd.DataFrame:
     if on_test:
         return pd.concat([table[table["split"] != VAL], table[table["split"] == TEST].assign(split=VAL)])
     train = table[table["split"] == TRAIN]
-    if (table["split"] == VAL).any() or train.empty:
+    if (table["split"] == VAL).any():
         return table
     keys = (2 * train["target"] + train["available"]).to_numpy()
     held_out = train.index[

@@ -114,14 +114,20 @@ def with_noise(colours: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
 def read_mnist(recipe: Recipe, root: Path) -> tuple[np.ndarray, np.ndarray, int]:
     """All images, all digits, and how many of them are for training."""
     tree = Tree.open(recipe.source or _download(recipe.mirror, root / "downloads" / "mnist"), root)
-    # Fashion-MNIST and others use the same file names.
-    for folder in (folder for level in tree.folders_with(*FILES) for folder in level):
-        files = [folder.read(name) for name in FILES]
-        if [hashlib.sha256(data).hexdigest() for data in files] == [hashes[2] for hashes in FILES.values()]:
-            grey = np.frombuffer(files[0][16:] + files[1][16:], np.uint8).reshape(-1, 28, 28)
-            digits = np.frombuffer(files[2][8:] + files[3][8:], np.uint8).astype(np.int64)
-            return grey, digits, len(files[2]) - 8
-    raise UserError(f"Found no whole, unedited copy of MNIST in {tree}: {', '.join(FILES)}, gzipped or not.")
+    found = tree.folders_with(*FILES, fits=_is_mnist)
+    if not found:
+        raise UserError(
+            f"Found no whole, unedited copy of MNIST in {tree}: {', '.join(FILES)}, gzipped or not."
+        )
+    train_images, test_images, train_labels, test_labels = map(found[0].read, FILES)
+    grey = np.frombuffer(train_images[16:] + test_images[16:], np.uint8).reshape(-1, 28, 28)
+    digits = np.frombuffer(train_labels[8:] + test_labels[8:], np.uint8).astype(np.int64)
+    return grey, digits, len(train_labels) - 8
+
+
+def _is_mnist(folder: Tree) -> bool:
+    """Fashion-MNIST and others use the same file names."""
+    return all(hashlib.sha256(folder.read(name)).hexdigest() == about[2] for name, about in FILES.items())
 
 
 def _download(mirror: str | None, folder: Path) -> Path:

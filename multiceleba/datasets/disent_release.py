@@ -9,31 +9,37 @@ from multiceleba.benchmark.record import Attribute
 from multiceleba.datasets.data_set import TEST, TRAIN, VAL, Contents
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
-from multiceleba.sources.tree import Tree
+from multiceleba.sources.images import ImageSource, open_images
+from multiceleba.sources.tree import Fits, Tree
 
 GET_IT = (
     "It is in the Drive folder linked from https://github.com/kakaoenterprise/Learning-Debiased-Disentangled."
 )
 CIFAR_MEAN, CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 _SHARES = {0.995: "0.5pct", 0.99: "1pct", 0.98: "2pct", 0.95: "5pct"}
+_ENDINGS = (".png", ".jpg", ".jpeg")
 _NAME = re.compile(r"_(\d{1,3})_(\d{1,3})\.\w+$")
 
 
-def holds(tree: Tree, called: str) -> bool:
-    """Whether the tree is a folder of shares, or has one that is `called` so."""
-    folders = [
-        tree,
-        *(folder for level in tree.folders_with("test") for folder in level if called in str(folder).lower()),
-    ]
-    return any(folder.child(share) for folder in folders for share in _SHARES.values())
+def has_shares_of(side: int) -> Fits:
+    """Colored MNIST's and Corrupted CIFAR-10's folders differ only in their images' size."""
+
+    def fits(tree: Tree) -> bool:
+        if not any(map(tree.child, _SHARES.values())):
+            return False
+        found = tree.images(tree.files("test", *_ENDINGS)[:1])
+        rows = found.index.rename_axis("image_id").reset_index()
+        return not rows.empty and open_images(ImageSource(str(found.path)), rows)[0].size == (side, side)
+
+    return fits
 
 
-def read_share(tree: Tree, called: str, bias: Attribute, recipe: Recipe) -> Contents:
-    """Colored MNIST and Corrupted CIFAR-10, which have a folder for each share."""
+def read_share(tree: Tree, called: str, side: int, bias: Attribute, recipe: Recipe) -> Contents:
+    """For the data sets that have a folder for each share."""
     assert recipe.guiding
     if (share := _SHARES.get(recipe.guiding[0])) is None:
         raise UserError(f"The release has the guiding shares {', '.join(map(str, _SHARES))}.")
-    folder = tree.find(share, "test", called=called)
+    folder = tree.find("test", called=called, fits=has_shares_of(side))
     return read_folders(folder, bias, train=share, val=f"{share}/valid")
 
 
@@ -42,7 +48,7 @@ def read_folders(tree: Tree, bias: Attribute, train: str, val: str) -> Contents:
     rows = [
         (image_id, split, *_labels(image_id, tree))
         for folder, split in folders.items()
-        for image_id in tree.files(folder, ".png", ".jpg", ".jpeg")
+        for image_id in tree.files(folder, *_ENDINGS)
     ]
     return Contents.in_tree(pd.DataFrame(rows, columns=["image_id", "split", "target", bias.column]), tree)
 

@@ -142,5 +142,5 @@ def _open_or_build(name: str, root: PathLike | None) -> Benchmark:
         return built
     home = resolve_root(root)
     benchmark = celeba.build(Recipe(), home) if name == OFFICIAL else published.build(name, Recipe(), home)
-    store.save(benchmark, root)
+    store.save(store.in_place_of_earlier(benchmark, root), root)
     return benchmark

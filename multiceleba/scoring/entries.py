@@ -100,6 +100,8 @@ def _checked(name: str, description: Description, files: Sequence[Path], benchma
         )
     if description.bias_labels:
         find_attributes(record.attributes, description.bias_labels)  # A typo would change its track.
+    if description.trains_on_validation and record.selects_on_test:
+        raise UserError(f"It trains on the validation split, which in {record.name} is the test split.")
     if len(seeds) != len(files):
         raise UserError(f"It has {counted(len(seeds), 'seed')} for {counted(len(files), 'file')}.")
     if not MIN_SEEDS <= len(seeds) <= MAX_SEEDS:

@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,6 +23,9 @@ from multiceleba.tabular import read_table
 MAX_TAR_BYTES = 32 << 30
 """The size limit of a tar's contents."""
 _DEPTH = 6
+
+Fits = Callable[["Tree"], object]
+"""Tells a data set from others whose folders have the same names."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,23 @@ class Tree:
     def open(cls, path: Path, root: Path) -> "Tree":
         """A tar is copied into a zip under `root`. Any file but an archive stands for its folder."""
         path = existing(path).absolute()
-        if path.is_file() and path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
+        if path.is_file() and path.name.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")):
             path = _as_zip(path, root / "downloads")
+        if path.suffix.lower() in (".7z", ".rar", ".zst"):
+            raise UserError(f"{path} is neither a zip nor a tar. Unpack it.")
         if path.is_file() and path.suffix.lower() == ".zip":
             return cls(path, _list_zip(path))
         return cls(path if path.is_dir() else path.parent)
 
     def __str__(self) -> str:
         return str(self.path / self._inside)
+
+    def __truediv__(self, name: str) -> "Tree":
+        return (
+            Tree(self.path / name)
+            if self._listing is None
+            else replace(self, _inside=f"{self._inside}{name}/")
+        )
 
     def children(self) -> dict[str, bool]:
         """Whether each thing in this folder is a folder, by name."""
@@ -70,24 +82,33 @@ class Tree:
         spellings = {_loosely(child): child for child in reversed(self.children())}
         return spellings.get(_loosely(name))
 
-    def folders_with(self, *names: str) -> Iterator[list["Tree"]]:
-        """The folders that hold all of `names`, from this one down, a level at a time."""
+    def folders_with(self, *names: str, fits: Fits = lambda _: True) -> list["Tree"]:
+        """The shallowest folders, from this one down, that hold all of `names` and pass `fits`."""
         level, wanted = [self], set(map(_loosely, names))
         for _ in range(_DEPTH):
             listed = [(tree, tree.children()) for tree in level]
-            yield [tree for tree, children in listed if wanted <= set(map(_loosely, children))]
+            if found := [
+                tree for tree, inside in listed if wanted <= set(map(_loosely, inside)) and fits(tree)
+            ]:
+                return found
             level = [
-                tree._folder(n) for tree, children in listed for n, is_folder in children.items() if is_folder
+                tree / name for tree, inside in listed for name, is_folder in inside.items() if is_folder
             ]
+        return []
 
-    def find(self, *names: str, called: str) -> "Tree":
-        """The shallowest folder that holds all of `names`. Among several, the one `called` so."""
-        for found in filter(None, self.folders_with(*names)):
-            likely = [tree for tree in found if fold(called) in fold(Path(str(tree)).name)] or found
-            if len(likely) > 1:
-                raise UserError(f"Both {likely[0]} and {likely[1]} could be {called}. Pass one as --source.")
-            return likely[0]
-        raise UserError(f"Found no folder with {' and '.join(names)} in {self}.")
+    def find(self, *names: str, called: str, fits: Fits = lambda _: True) -> "Tree":
+        """The one such folder. Among several, the one `called` so."""
+        found = self.folders_with(*names, fits=fits)
+        likely = [tree for tree in found if fold(called) in fold(Path(str(tree)).name)] or found
+        if len(likely) > 1:
+            raise UserError(f"Both {likely[0]} and {likely[1]} could be {called}. Pass one as --source.")
+        if not likely:
+            raise UserError(f"Found no folder with {' and '.join(names)} in {self} that is a whole {called}.")
+        return likely[0]
+
+    def below(self, name: str) -> "Tree":
+        """A folder in this one, in any letter case. If there is none, it is empty."""
+        return self / (self.child(name) or name)
 
     def files(self, folder: str, *endings: str) -> list[str]:
         """The files at any depth in a folder below this one, which must exist."""
@@ -95,7 +116,7 @@ class Tree:
         for part in folder.split("/"):
             if (spelt := tree.child(part)) is None:
                 raise UserError(f"{tree} has no folder {part}.")
-            tree, prefix = tree._folder(spelt), f"{prefix}{spelt}/"
+            tree, prefix = tree / spelt, f"{prefix}{spelt}/"
         return [prefix + name for name in tree._walk() if name.lower().endswith(endings)]
 
     def read(self, name: str) -> bytes:
@@ -128,16 +149,9 @@ class Tree:
             self.path, {i: members[self._inside + i] for i in ids if self._inside + i in members}
         )
 
-    def _folder(self, name: str) -> "Tree":
-        return (
-            Tree(self.path / name)
-            if self._listing is None
-            else replace(self, _inside=f"{self._inside}{name}/")
-        )
-
     def _walk(self) -> Iterator[str]:
         for name, is_folder in self.children().items():
-            yield from (f"{name}/{below}" for below in self._folder(name)._walk()) if is_folder else [name]
+            yield from (f"{name}/{below}" for below in (self / name)._walk()) if is_folder else [name]
 
 
 def _loosely(name: str) -> str:

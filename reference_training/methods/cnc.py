@@ -34,7 +34,8 @@ class CnC(Method):
         yield self.plain_stage(self.first_epochs)
         predicted = self.data.outputs(self.model).argmax(dim=1).cpu().numpy()
         self.restart()
-        self.model.eval()  # As in the authors' code: tuples would give batch norm odd statistics.
+        # As in the authors' code, batch norm keeps its statistics, if it has any yet.
+        self.model.train(not self.context.config.is_pretrained)
         yield Stage(self.tuples(predicted), self.context.steps)
 
     def tuples(self, predicted: np.ndarray) -> Sampler:
@@ -43,18 +44,19 @@ class CnC(Method):
         pools = {c: _pools(classes == c, predicted == c) for c in np.unique(classes)}
         count = max(1, self.context.config.batch_size // (4 * size))
 
-        def one_tuple(target: int, rng: np.random.Generator) -> np.ndarray:
-            sets = [rng.choice(pool, size, replace=len(pool) < size) for pool in pools[target]]
-            taken_for = predicted[sets[1][0]]
-            lookalikes = (
-                pools[taken_for][0] if taken_for != target and taken_for in pools else pools[target][2]
-            )
-            return np.concatenate([*sets, rng.choice(lookalikes, size, replace=len(lookalikes) < size)])
-
         def batches(rng: np.random.Generator) -> Iterator[np.ndarray]:
+            draws = {c: [self.data.ordinary(pool, size)(rng) for pool in own] for c, own in pools.items()}
+
+            def one_tuple(target: int) -> np.ndarray:
+                anchors, positives, negatives = map(next, draws[target])
+                taken_for = predicted[positives[0]]
+                is_mistake = taken_for != target and taken_for in draws
+                others = next(draws[taken_for][0] if is_mistake else draws[target][2])
+                return np.concatenate([anchors, positives, negatives, others])
+
             targets = cycle(pools)
             while True:
-                yield np.concatenate([one_tuple(target, rng) for target in islice(targets, count)])
+                yield np.concatenate([one_tuple(target) for target in islice(targets, count)])
 
         return batches
 
@@ -81,4 +83,4 @@ def _pools(is_class: np.ndarray, is_predicted: np.ndarray) -> list[np.ndarray]:
         (is_class & ~is_predicted, is_class),
         (~is_class & is_predicted, ~is_class),
     ]
-    return [np.flatnonzero(wanted if wanted.any() else stand_in) for wanted, stand_in in choices]
+    return [wanted if wanted.any() else stand_in for wanted, stand_in in choices]

@@ -9,7 +9,7 @@ from torch import Tensor
 from reference_training.config import NonNegative
 from reference_training.examples import Batch
 from reference_training.method import Method
-from reference_training.parts.contrastive import same_class, similarities
+from reference_training.parts.contrastive import equal_pairs, similarities
 
 
 @dataclass
@@ -40,9 +40,9 @@ class EnD(Method):
 
 def end_terms(cosines: Tensor, targets: Tensor, values: Tensor, value_count: int) -> tuple[Tensor, Tensor]:
     """The disentangling and the entangling term, each 0 without pairs."""
-    same_value = same_class(values)
+    same_value = equal_pairs(values)
     by_value = cosines.new_zeros(value_count).index_add(0, values, (same_value * cosines).sum(dim=1))
-    joined = same_class(targets) & ~same_value
+    joined = equal_pairs(targets) & ~same_value
     return (
         by_value.abs().sum() / same_value.sum().clamp(min=1),
         (joined * (1 - cosines) / 2).sum() / joined.sum().clamp(min=1),

@@ -4,26 +4,34 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reference_training.config import Count, Fraction, NonNegative, Positive
+from reference_training.config import Count, Fraction, Positive
 from reference_training.examples import Batch
 from reference_training.method import Method, Stage, descend
 from reference_training.parts.byol import BYOL
 
 _HIDDEN = 256
+_AUTHORS: dict[str, Any] = {
+    "optimizer": "adam",
+    "lr": 6e-3,
+    "weight_decay": 0,
+    "batch_size": 256,
+    "epochs": 30,
+}
 
 
 @dataclass
 class LWBC(Method):
     """Settings of lwbc. The backbone is frozen, and only heads are trained with labels."""
 
-    byol_epochs: NonNegative = 250.0
-    """Self-supervised training of the backbone, on top of epochs or steps. 0 keeps its initial weights."""
+    byol_epochs: Positive = 250.0
+    """Self-supervised training of a backbone that is not pretrained. It comes on top of epochs or steps."""
     members: Count = 40
     """The committee's size, m."""
     subset_size: Count = 300
@@ -41,13 +49,13 @@ class LWBC(Method):
 
     network = {"unit_features": True, "hidden_head": _HIDDEN}
     presets = {
-        "paper": {"optimizer": "adam", "lr": 6e-3, "weight_decay": 0, "batch_size": 256, "epochs": 30},
-        "quick": {"byol_epochs": 0, "lr": 1e-3, "steps": 2000, "eval_every": 200},
+        "paper": _AUTHORS | {"pretrained": False},
+        "quick": {"byol_epochs": 4, "lr": 1e-3, "steps": 2000, "eval_every": 200},
     }
     search = {"subset_size": (30, 100, 300), "smoothing": (0.01, 0.02, 0.1)}
 
     def stages(self) -> Iterator[Stage]:
-        if self.byol_epochs:
+        if not self.context.config.is_pretrained:
             self.byol = BYOL(self.model).to(self.device)
             self.byol_optimizer = self.context.new_optimizer(self.byol)
             steps = math.ceil(self.byol_epochs * self.context.steps_per_epoch)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -35,28 +36,27 @@ class PGI(Method):
         yield self.plain_stage(self.first_epochs)
         features, targets = self.data.outputs(self.model, features=True), self.data.targets
         logits = self.model.head(features).detach()
-        self.is_hard = torch.zeros_like(targets, dtype=torch.bool)
-        for rows in (targets == target for target in targets.unique()):
-            self.is_hard[rows] = self.partition(features[rows], logits[rows], targets[rows])
-        yield from super().stages()
-
-    def partition(self, features: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
-        """Split one class where its risks and their slopes are largest, and mark the side with more loss."""
-        network = _partition_network(features.shape[1]).to(self.device)
-        optimizer = torch.optim.Adam(network.parameters(), _PARTITION_LR)
         losses = F.cross_entropy(logits, targets, reduction="none")
         slopes = (logits.softmax(dim=1) - F.one_hot(targets, logits.shape[1])) * logits
-        for _ in range(self.partition_steps):
-            rows = torch.randint(len(features), (_PARTITION_BATCH,), device=self.device)
+        self.is_hard = torch.zeros_like(targets, dtype=torch.bool)
+        for target in np.unique(self.data.classes).tolist():
+            inside, rows = self.partition(target, features, losses, slopes), targets == target
+            risks = _side_weights(inside[rows].float()) @ losses[rows]
+            self.is_hard[rows] = inside[rows] == (risks[0] > risks[1])
+        yield from super().stages()
+
+    def partition(self, target: int, features: Tensor, losses: Tensor, slopes: Tensor) -> Tensor:
+        """Split one class so that both sides' risks, and their slopes in the logits' scales, are largest."""
+        network = _partition_network(features.shape[1]).to(self.device)
+        optimizer = torch.optim.Adam(network.parameters(), _PARTITION_LR)
+        sampler = self.data.ordinary(self.data.classes == target, _PARTITION_BATCH)
+        for drawn in islice(sampler(np.random.default_rng(self.context.config.seed)), self.partition_steps):
+            rows = self.data.on_device(drawn)
             sides = _side_weights((1 + torch.tanh(network(features[rows])[:, 0] / 10)) / 2)
-            descend(
-                -(sides @ losses[rows]).sum() - _SLOPE_WEIGHT * (sides @ slopes[rows]).square().sum(),
-                optimizer,
-            )
+            gain = (sides @ losses[rows]).sum() + _SLOPE_WEIGHT * (sides @ slopes[rows]).square().sum()
+            descend(-gain, optimizer)
         with torch.no_grad():
-            inside = network.eval()(features)[:, 0] > 0
-        risks = _side_weights(inside.float()) @ losses
-        return inside == (risks[0] > risks[1])
+            return network.eval()(features)[:, 0] > 0
 
     def loss(self, batch: Batch) -> Tensor:
         features, is_hard = self.model.features(batch.images), self.is_hard[batch.rows]

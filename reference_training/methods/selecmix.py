@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from reference_training.config import Positive
 from reference_training.examples import Batch
 from reference_training.method import descend
-from reference_training.parts.contrastive import log_chances, pair_loss, projection_head, same_class
+from reference_training.parts.contrastive import equal_pairs, log_chances, pair_loss, projection_head
 from reference_training.parts.selective_mixup import SelectiveMixup
 
 
@@ -48,5 +48,5 @@ class SelecMix(SelectiveMixup):
         """Supervised contrast that favours the pairs that are close already, as GCE does easy images."""
         log_chance = log_chances(points, self.temperature)
         return pair_loss(
-            self.gce_q * (self.gce_q * log_chance.detach()).exp() * log_chance, same_class(targets)
+            self.gce_q * (self.gce_q * log_chance.detach()).exp() * log_chance, equal_pairs(targets)
         )

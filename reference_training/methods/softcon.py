@@ -12,7 +12,7 @@ from torch import Tensor
 from reference_training.config import NonNegative, Positive
 from reference_training.examples import Batch, end_to_end
 from reference_training.method import Method, Stage, descend
-from reference_training.parts.contrastive import log_chances, pair_loss, same_class, similarities
+from reference_training.parts.contrastive import equal_pairs, log_chances, pair_loss, similarities
 
 
 @dataclass
@@ -53,13 +53,14 @@ class SoftCon(Method):
         return descend(F.cross_entropy(self.biased(batch.images), batch.targets), self.biased_optimizer)
 
     def copies(self, bias_features: Tensor) -> np.ndarray | None:
-        """By the mean bias distance to the image's class, which the authors estimate from 1,024 draws."""
+        """By the mean bias distance to a draw of 1,024 images of the same class."""
         if not self.rarity_cap:
             return None
         classes, features = self.data.classes, bias_features.cpu().numpy()
-        rarity = np.empty(len(classes))
+        rarity, rng = np.empty(len(classes)), np.random.default_rng(self.context.config.seed)
         for rows in (classes == target for target in np.unique(classes)):
-            rarity[rows] = np.maximum(1 - features[rows] @ features[rows].mean(axis=0), 1e-6)
+            usual = features[next(self.data.ordinary(rows, 1024)(rng))].mean(axis=0)
+            rarity[rows] = np.maximum(1 - features[rows] @ usual, 1e-6)
         return np.minimum(rarity, self.rarity_cap * rarity.min())
 
     def contrastive_step(self, bias_features: Tensor, batch: Batch) -> Tensor:
@@ -70,7 +71,7 @@ class SoftCon(Method):
         rows, targets = batch.rows[size:].repeat(2), batch.targets[size:].repeat(2)
         distances = (1 - similarities(bias_features[rows])).clamp(min=0) * (rows[:, None] != rows)
         pull = pair_loss(
-            log_chances(self.model.features(views), self.temperature), distances * same_class(targets)
+            log_chances(self.model.features(views), self.temperature), distances * equal_pairs(targets)
         )
         plain = F.cross_entropy(self.model(batch.images[:size]), batch.targets[:size])
         return descend(self.class_weight * plain + pull, self.optimizer)

@@ -37,6 +37,7 @@ class SSA(Robust):
         biases = self.context.val.biases
         self.value_counts = [len(bias.values) for bias in biases]
         self.guiding = torch.tensor([bias.guiding for bias in biases], device=self.device).T
+        self.bits = 2 ** torch.arange(len(biases), device=self.device).flip(0)
         self.val_values = torch.tensor(self.context.val.bias_values, device=self.device)
 
     def stages(self) -> Iterator[Stage]:
@@ -96,8 +97,7 @@ class SSA(Robust):
         return torch.stack([F.cross_entropy(*part, reduction="none") for part in parts]).sum(dim=0)
 
     def cells(self, targets: Tensor, values: Tensor) -> Tensor:
-        bits = 2 ** torch.arange(values.shape[1], device=self.device).flip(0)
-        return ((values != self.guiding[targets]) * bits).sum(dim=1) * self.data.num_classes + targets
+        return ((values != self.guiding[targets]) * self.bits).sum(dim=1) * self.data.num_classes + targets
 
 
 def accepted(labelled_counts: Tensor, groups: Tensor, confidence: Tensor, threshold: float) -> Tensor:

@@ -23,9 +23,9 @@ def log_chances(features: Tensor, temperature: float) -> Tensor:
     return logits.log_softmax(dim=1).masked_fill(itself, 0)
 
 
-def same_class(targets: Tensor) -> Tensor:
-    """Pairs of different rows with one class."""
-    return (targets[:, None] == targets).fill_diagonal_(False)
+def equal_pairs(labels: Tensor) -> Tensor:
+    """Pairs of different rows with one label."""
+    return (labels[:, None] == labels).fill_diagonal_(False)
 
 
 def pair_loss(log_chance: Tensor, weights: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ def pair_loss(log_chance: Tensor, weights: Tensor) -> Tensor:
 def nt_xent(views: Tensor, temperature: float) -> Tensor:
     """SimCLR's loss, for all first views followed by all second ones."""
     images = torch.arange(len(views), device=views.device) % (len(views) // 2)
-    return pair_loss(log_chances(views, temperature), same_class(images))
+    return pair_loss(log_chances(views, temperature), equal_pairs(images))
 
 
 def projection_head(widths: Sequence[int]) -> nn.Module:

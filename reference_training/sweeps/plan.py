@@ -6,7 +6,8 @@ from itertools import product
 from typing import Any
 
 from reference_training import methods
-from reference_training.config import search_ranges
+from reference_training.config import Config, search_ranges
+from reference_training.method import Method
 from reference_training.settings import resolve
 
 _METHODS_OF_TABLES = {
@@ -31,18 +32,20 @@ class Variant:
     def name(self) -> str:
         return "-".join(filter(None, [methods.name_of(methods.find(self.method)).lower(), self.suffix]))
 
+    def resolved(self, preset: str, fixed: dict[str, Any], data_set: str | None) -> tuple[Config, Method]:
+        return resolve(methods.find(self.method), preset, fixed | self.settings, data_set)
+
     def trials(
         self, preset: str, fixed: dict[str, Any], count: int, data_set: str | None = None
     ) -> list[dict[str, Any]]:
         """The preset's own settings, the method's recipes, then a fixed draw from the search ranges."""
-        kind, fixed = methods.find(self.method), fixed | self.settings
-        config, method = resolve(kind, preset, fixed, data_set)
+        (config, method), fixed = self.resolved(preset, fixed, data_set), fixed | self.settings
         defaults = asdict(config) | asdict(method)
-        ranges = {k: v for k, v in (search_ranges(preset, config) | kind.search).items() if k not in fixed}
+        ranges = {k: v for k, v in (search_ranges(preset, config) | method.search).items() if k not in fixed}
         grid = [dict(zip(ranges, values, strict=True)) for values in product(*ranges.values())]
         random.Random(0).shuffle(grid)
         recipes = [
-            recipe for recipe in kind.recipes if preset == "quick" and not recipe.keys() & fixed.keys()
+            recipe for recipe in method.recipes if preset == "quick" and not recipe.keys() & fixed.keys()
         ]
         distinct = {tuple(defaults.values()): fixed}
         for point in (*recipes, *grid):

@@ -84,7 +84,7 @@ class Sweep:
 
 
 def _validation_score(job: Job) -> float:
-    """By the metric that chose its checkpoint. A run that kept its last one is judged without the groups."""
-    rule = job.folder.read_record().settings["select"]
-    metrics = json.loads(job.folder.scores.read_bytes())["val"]["metrics"]
-    return metrics[next(name for name in (rule, "indist", "accuracy") if name in metrics)]["value"]
+    """By the metric that chose its checkpoint, or else the benchmark's. ERM is judged without the groups."""
+    record, report = job.folder.read_record(), json.loads(job.folder.scores.read_bytes())["val"]
+    rules = (record.settings["select"], "indist" if record.method == "erm" else report["metric"], "accuracy")
+    return next(report["metrics"][rule]["value"] for rule in rules if rule in report["metrics"])

@@ -85,6 +85,14 @@ def test_colored_mnist_is_generated_at_any_share_and_says_so(build, cli, guiding
     assert "Wrote" in cli("export", "sheet", "--benchmark", name)
 
 
+def test_a_generated_copy_never_replaces_the_release(build, cli):
+    miniatures.colored_mnist(Path("data"))
+    Path("data/cmnist").rename("data/ColoredMNIST")
+    assert "generated" not in cli("build", "--benchmark", "colored-mnist", "--source", "data")
+    with pytest.raises(SystemExit, match="built from its release"):
+        build("colored-mnist")
+
+
 def test_another_data_set_under_mnists_names_is_passed_over(cli, cli_error, monkeypatch):
     command, files = (
         ("build", "--benchmark", "multi-color-mnist", "--source", "data"),

@@ -38,7 +38,10 @@ def data(tmp_path_factory):
     """One folder with all of them, as people keep them."""
     top = tmp_path_factory.mktemp("data")
     for name in CELL_SIZES:
-        getattr(miniatures, name.replace("-", "_"))(top)
+        getattr(miniatures, name.replace("-", "_"))(top / "deep")
+    for split in ("train", "val", "valid", "test"):  # Another data set, nearer the top.
+        miniatures.picture(top / "flowers" / split / "rose_1.jpg")
+    (top / "flowers" / "metadata.csv").write_text("file,label\nrose_1.jpg,1")
     return top
 
 
@@ -73,7 +76,7 @@ def test_an_archive_gives_the_same_benchmark(build, data, name, form):
     build(
         name,
         source=shutil.make_archive(
-            "copy", form, data, Path(unpacked.split.benchmark.record.images.path).name
+            "copy", form, data / "deep", Path(unpacked.split.benchmark.record.images.path).name
         ),
     )
     packed = MultiCelebA(split="test", benchmark=name)
@@ -153,6 +156,26 @@ def test_what_does_not_apply_is_refused(build, cli_error, name, options, message
     assert message in cli_error("train", "--benchmark", name, *options, *TINY)
 
 
+def test_a_sweep_refuses_before_it_starts_a_job(build, cli_error, jobs_run):
+    build("bar")
+    assert "needs bias labels" in cli_error("sweep", "--methods", "erm,moo", "--benchmark", "bar")
+    assert jobs_run == []
+
+
+def test_a_sweep_of_last_checkpoints_chooses_by_the_data_sets_metric(build, cli, jobs_run):
+    build("corrupted-cifar10")
+    command = ("sweep", "--methods", "groupdro", "--benchmark", "corrupted-cifar10", "--trials", 2, "--set")
+    command += ("model=mlp", "steps=2", "--seeds")
+    cli(*command, 1)
+    for folder, (indist, accuracy) in zip(jobs_run, [(99, 20), (90, 70)], strict=True):
+        path = Path("runs/sweep", folder, "scores.json")
+        scores = json.loads(path.read_text())
+        scores["val"]["metrics"] |= {"indist": {"value": indist}, "accuracy": {"value": accuracy}}
+        path.write_text(json.dumps(scores))
+    cli(*command, 2)
+    assert jobs_run[2] == jobs_run[1].replace("seed0", "seed1")
+
+
 def test_selection_on_test_is_explicit_and_marked_everywhere(build, cli, cli_error, jobs_run):
     build("bffhq")
     assert "SELECTED ON TEST" in build("bffhq", "--select-on-test")
@@ -194,7 +217,8 @@ def test_the_leaderboard_ranks_by_the_data_sets_own_metric(build, cli):
     ("arguments", "message"),
     [
         (["--benchmark", "urbancars"], "Whac-A-Mole"),
-        (["--benchmark", "waterbird"], "Did you mean waterbirds"),
+        (["--benchmark", "waterbird", "--source", "."], "Did you mean waterbirds"),
+        (["--benchmark", "colored_mnist", "--guiding", "0.95"], "Did you mean colored-mnist"),
         (["--benchmark", "waterbirds", "--guiding", "0.9"], "does not apply"),
         (["--benchmark", "waterbirds", "--source", "."], "Found no folder with metadata.csv"),
         (["--benchmark", "bar", "--source", ".", "--name", "multiceleba"], "not the standard multiceleba"),
@@ -207,8 +231,8 @@ def test_a_wrong_request_is_refused_before_any_download(cli_error, arguments, me
 
 
 def test_one_release_is_not_taken_for_another(build, data):
-    with pytest.raises(SystemExit, match=r"\(28, 28\) pixels"):
-        build("corrupted-cifar10", source=data / "cmnist")
+    with pytest.raises(SystemExit, match="that is a whole cifar10c"):
+        build("corrupted-cifar10", "--labels-only", source=data / "deep" / "cmnist")
     with pytest.raises(SystemExit, match="has the guiding shares"):
         build("colored-mnist", "--guiding", "0.97")
     assert "colored-mnist-0.95: " in build("colored-mnist", "--guiding", "0.95")
@@ -245,7 +269,9 @@ def test_flawed_labels_are_refused_with_their_cause(cli_error, old, new, message
 def test_download_true_fetches_waterbirds(data, server, monkeypatch):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        archive.add(data / "waterbird_complete95_forest2water2", ".")  # WILDS' archive has no top folder.
+        archive.add(
+            data / "deep" / "waterbird_complete95_forest2water2", "."
+        )  # WILDS' archive has no top folder.
     name, content = waterbirds.REMOTE.name, buffer.getvalue()
     server.files[name] = content
     served = {"size": len(content), "sha256": hashlib.sha256(content).hexdigest()}

@@ -73,9 +73,11 @@ def test_pgi_finds_the_hard_images(start):
     torch.manual_seed(0)
     is_hard = torch.arange(400) < 40
     features = torch.randn(400, 8) + 4 * is_hard[:, None]
-    logits = torch.where(is_hard[:, None], tensor([0.0, 3]), tensor([3.0, 0]))
-    found = start(PGI, [0, 1], model=Features).partition(features, logits, torch.zeros(400, dtype=torch.long))
-    assert (found == is_hard).float().mean() > 0.95
+    features[:, :2] = torch.where(is_hard[:, None], tensor([0.0, 3]), tensor([3.0, 0]))  # the logits
+    method = start(PGI, [0] * 400, model=lambda: Features(8))
+    method.data.outputs = lambda *_, **__: features
+    list(method.stages())
+    assert (method.is_hard == is_hard).float().mean() > 0.95
 
 
 def test_cnc_contrast():
@@ -98,6 +100,14 @@ def test_cnc_tuples_hold_the_four_kinds_of_image(start):
         assert {*classes[others], *predicted[others]} == {predicted[positives[0]]}
     faultless = next(method.tuples(classes)(rng)).reshape(6, 4, 5)
     assert (classes[faultless[:, 2:]] != classes[faultless[:, :1]]).all()
+
+
+def test_on_a_partial_benchmark_cnc_gains_nothing_from_how_the_images_were_chosen(start):
+    """Conflicting images are a fifth of those at hand, and a hundredth of all."""
+    method = start(CnC, [0, 1] * 50, set_size=10, batch_size=4000)
+    method.data._frequency = np.where(np.arange(100) < 20, 1, 24.75)
+    anchors = next(method.tuples(method.data.classes)(np.random.default_rng(0))).reshape(-1, 4, 10)[:, 0]
+    assert (anchors < 20).mean() == pytest.approx(0.01, abs=0.008)
 
 
 def test_lwbc():
@@ -185,7 +195,7 @@ def test_softcon(scale):
 def test_softcon_draws_by_capped_rarity(start):
     features = F.one_hot(tensor([0, 0, 0, 0, 1, 0, 1])).float()
     copies = start(SoftCon, [0, 0, 0, 0, 0, 1, 1], rarity_cap=3).copies(features)
-    close(copies, [0.2, 0.2, 0.2, 0.2, 0.6, 0.5, 0.5])
+    assert copies == pytest.approx([0.2, 0.2, 0.2, 0.2, 0.6, 0.5, 0.5], abs=0.01)
 
 
 def test_cdvg_contrast():

@@ -20,7 +20,7 @@ class _Image(msgspec.Struct):
 
 def read(recipe: Recipe, root: Path) -> Contents:
     assert recipe.source
-    tree = Tree.open(recipe.source, root).find("train", "test", called="BAR")
+    tree = Tree.open(recipe.source, root).find("train", "test", called="BAR", fits=_shows_actions)
     ids = (
         _listed(tree)
         if tree.child("metadata.json")
@@ -35,13 +35,18 @@ def read(recipe: Recipe, root: Path) -> Contents:
     return Contents.in_tree(pd.DataFrame(rows, columns=["image_id", "split", "target"]), tree)
 
 
+def _shows_actions(tree: Tree) -> bool:
+    return any(name.lower().rpartition("_")[0] in ACTIONS for name in tree.below("train").children())
+
+
 def _listed(tree: Tree) -> list[str]:
     """The list shows which images a copy lacks."""
     try:
         images = msgspec.json.decode(tree.read("metadata.json").decode("utf-8-sig"), type=dict[str, _Image])
     except ValueError as error:
         raise UserError(f"metadata.json in {tree} is not BAR's: {error}") from error
-    return [f"{'train' if image.train else 'test'}/{name}.jpg" for name, image in images.items()]
+    train, test = tree.child("train"), tree.child("test")
+    return [f"{train if image.train else test}/{name}.jpg" for name, image in images.items()]
 
 
 # Validation is held out from training, so choosing by it would favour the bias.

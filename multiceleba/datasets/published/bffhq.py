@@ -14,9 +14,13 @@ GENDER = numbered("gender", ("gender 0", "gender 1"))
 
 def read(recipe: Recipe, root: Path) -> Contents:
     assert recipe.source
-    tree = Tree.open(recipe.source, root).find("valid", "test", called="bffhq")
-    train = "0.5pct" if tree.child("0.5pct") else "train"  # DebiAN's users rename it.
-    return disent_release.read_folders(tree, GENDER, train=train, val="valid")
+    tree = Tree.open(recipe.source, root).find("valid", "test", called="bffhq", fits=_training_folder)
+    return disent_release.read_folders(tree, GENDER, train=_training_folder(tree), val="valid")
+
+
+def _training_folder(tree: Tree) -> str:
+    """DebiAN's users rename it."""
+    return next((name for name in ("0.5pct", "train") if tree.below(name).child("align")), "")
 
 
 # Every validation image is guiding, so choosing by it would favour the bias.

@@ -15,8 +15,8 @@ COLOUR = digits.colour_bias("colour", "color")
 
 def read(recipe: Recipe, root: Path) -> Contents:
     tree = recipe.source and Tree.open(recipe.source, root)
-    if tree and disent_release.holds(tree, "cmnist"):
-        return disent_release.read_share(tree, "cmnist", COLOUR, recipe)
+    if tree and tree.folders_with("test", fits=disent_release.has_shares_of(28)):
+        return disent_release.read_share(tree, "cmnist", 28, COLOUR, recipe)
     return digits.generate([COLOUR], paint, recipe, root, generated=True)
 
 
@@ -37,7 +37,7 @@ _PAPERS: dict[str, dict[str, Any]] = {
 }
 _QUICK: dict[str, dict[str, Any]] = _PAPERS | {
     "cdvg": _PAPERS["cdvg"] | _BRIEF_TRANSLATOR | {"translated_weight": 10},
-    "lwbc": {"byol_epochs": 4, "members": 20},
+    "lwbc": {"members": 20},
     "pgi": {"invariance": 1, "partition_steps": 400},
     "rebias": _PAPERS["rebias"] | {"independence": 100},
 }

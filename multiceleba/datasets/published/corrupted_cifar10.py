@@ -15,7 +15,7 @@ CORRUPTION = numbered("corruption", tuple(f"corruption {k}" for k in range(10)))
 
 def read(recipe: Recipe, root: Path) -> Contents:
     assert recipe.source
-    return disent_release.read_share(Tree.open(recipe.source, root), "cifar10c", CORRUPTION, recipe)
+    return disent_release.read_share(Tree.open(recipe.source, root), "cifar10c", 32, CORRUPTION, recipe)
 
 
 _NETWORK = {"model": "resnet18", "pretrained": False, "flip": True, "shift": 4, "select": "last"}

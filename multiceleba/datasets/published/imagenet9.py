@@ -28,7 +28,7 @@ _CLUSTERINGS = ("cluster1", "cluster2", "cluster3")
 def read(recipe: Recipe, root: Path) -> Contents:
     """ImageNet's validation images are the test split."""
     assert recipe.source
-    tree = Tree.open(recipe.source, root).find("train", "val", called="imagenet")
+    tree = Tree.open(recipe.source, root).find("train", "val", called="imagenet", fits=_has_every_synset)
     rows = [
         (image_id, split, target)
         for target, synsets in enumerate(SYNSETS.values())
@@ -40,6 +40,10 @@ def read(recipe: Recipe, root: Path) -> Contents:
     if not tree.child(CLUSTER_FILE):
         return Contents.in_tree(table, tree)
     return Contents.in_tree(table.join(_clusters(table, tree)), tree, clusterings=_CLUSTERINGS)
+
+
+def _has_every_synset(tree: Tree) -> bool:
+    return set(" ".join(SYNSETS.values()).split()) <= tree.below("train").children().keys()
 
 
 def _clusters(table: pd.DataFrame, tree: Tree) -> pd.DataFrame:

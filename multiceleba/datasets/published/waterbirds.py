@@ -9,6 +9,7 @@ from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.datasets.data_set import Contents, DataSet, numbered
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
+from multiceleba.names import fold
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
 from multiceleba.sources.tree import Tree
 
@@ -25,7 +26,7 @@ REMOTE = RemoteFile(
 
 def read(recipe: Recipe, root: Path) -> Contents:
     source = recipe.source or _download(recipe.mirror, root / "downloads")
-    tree = Tree.open(source, root).find("metadata.csv", called="waterbird")
+    tree = Tree.open(source, root).find("metadata.csv", called="waterbird", fits=_lists_birds)
     columns = {"img_filename": "image_id", "split": "split", "y": "target", "place": PLACE.column}
     table = tree.table("metadata.csv", *columns).rename(columns=columns)
     numbers = table.columns[1:]
@@ -33,6 +34,10 @@ def read(recipe: Recipe, root: Path) -> Contents:
     if len(wrong := table["image_id"][~table["split"].isin([0, 1, 2])]):
         raise UserError(f"In {tree}, the split of {wrong.iloc[0]} is not 0, 1 or 2.")
     return Contents.in_tree(table, tree)
+
+
+def _lists_birds(tree: Tree) -> bool:
+    return "imgfilename" in fold(tree.read("metadata.csv")[:2000])
 
 
 def _download(mirror: str | None, folder: Path) -> Path:
