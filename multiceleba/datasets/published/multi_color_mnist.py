@@ -36,6 +36,10 @@ DATA_SET = DataSet(
     presets={
         "paper": digits.MLP | _PAPERS | {"lr": 0.02, "weight_decay": 1e-4, "batch_size": 512, "epochs": 60},
         "paper moo": {"weight_lr": 0.002, "update_period": 50},
+        # As in DebiAN's code. Without bias labels, decay leaves a network nothing but the colours.
+        **{f"paper {method}": {"weight_decay": 0} for method in ("erm", "lff", "debian", "eiil")},
+        "paper pgi": {"weight_decay": 0, "invariance": 1},
+        "paper upweighting": {"lr": 3e-3},
         "quick": digits.MLP | digits.QUICK,
         "quick logit-adjustment": {"strength": 1.5, "tempering": 0.75, "shift": 1, "weight_decay": 0.5},
     },
