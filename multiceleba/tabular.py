@@ -23,7 +23,8 @@ def read_table(
     `is_column_name` is given folded names. Without such a line, columns are numbered from 0.
     Empty rows are dropped, as are columns with neither name nor content. Empty cells are NaN.
     """
-    stream = io.StringIO(decode_text(data, origin), newline=None)
+    decode_text(data, origin)
+    stream = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")  # StringIO would take four bytes a character.
     # NumPy writes its header as a comment.
     head = [line.removeprefix("# ") for line in islice(stream, _LINES_INSPECTED)]
     separator = max(_SEPARATORS, key=lambda candidate: _fit(_split(head, candidate), is_column_name))

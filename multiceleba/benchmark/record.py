@@ -111,7 +111,7 @@ def find_attributes(attributes: Sequence[Attribute], names: str | Sequence[str])
     """Look biases up by either name, in any letter case, keeping their order."""
     if not attributes:
         if listed(names):
-            raise UserError("This benchmark has no bias labels.")
+            raise UserError(f"There is no attribute {listed(names)[0]!r}: the data has no bias labels.")
         return ()
     spellings = {name: a for a in attributes for name in (a.name, a.original_name)}
     by_folded = {fold(name): attribute for name, attribute in spellings.items()}

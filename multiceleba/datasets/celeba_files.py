@@ -193,7 +193,7 @@ def _by_number(table: pd.DataFrame, origin: str) -> pd.DataFrame:
     folded = [fold(name) for name in table.columns]
     position = next((folded.index(name) for name in ID_COLUMNS if name in folded), 0)
     ids = table.iloc[:, position].tolist()
-    pattern = re.compile(r"(?:.*[/\\])?(\d{1,9})(?:\.0|\.jpg|\.png)?\s*", re.IGNORECASE)
+    pattern = re.compile(r"(?:.*[/\\])??(\d{1,9})(?:\.0|\.jpg|\.png)?\s*", re.IGNORECASE)
     matches = [pattern.fullmatch(str(value)) for value in ids]
     if None in matches:
         raise UserError(f"{origin} has {ids[matches.index(None)]!r} where an image name should be.")

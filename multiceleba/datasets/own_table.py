@@ -142,8 +142,8 @@ def _relative_paths(paths: pd.Series, folder: Path, origin: Path) -> tuple[Path,
 
 
 def _splits(column: pd.Series, path: Path) -> pd.Series:
-    spellings = SPLIT_CODES | {spelt: code for code in range(3) for spelt in (f"{code}", f"{code}.0")}
-    codes = column.str.casefold().map(spellings)
+    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
+    codes = column.str.casefold().map(SPLIT_CODES).fillna(numbers.where(numbers.isin(range(len(SPLITS)))))
     if len(unknown := column[codes.isna()]):
         raise UserError(
             f"{path} has {counted(len(unknown), 'row')} whose split is not train, val or test, "

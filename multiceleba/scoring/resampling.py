@@ -1,10 +1,12 @@
 """The bootstrap. Errors on one person's photos go together, so it resamples people."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 _WEIGHTS_PER_CHUNK = 1 << 18  # Small enough for the processor's cache.
+_RESAMPLES_PER_PASS = 64
 
 
 def resample_accuracy(
@@ -24,9 +26,10 @@ def resample_accuracy(
     tallies = [_tally(units, cells, rows) for cells in cellings]
     table = np.hstack([tally.reshape(len(tally), -1) for tally in tallies]).astype(np.float32)
     chunk = max(1, _WEIGHTS_PER_CHUNK // len(table))
-    sums = [
-        draw(min(chunk, resamples - done)).astype(np.float32) @ table for done in range(0, resamples, chunk)
-    ]
+    counts = np.diff([*range(0, resamples, chunk), resamples])
+    # A large table does not fit the cache, so each pass over it must serve many resamples.
+    passes = np.array_split(counts, min(len(counts), math.ceil(resamples / _RESAMPLES_PER_PASS)))
+    sums = [np.concatenate([draw(count).astype(np.float32) for count in own]) @ table for own in passes]
     totals = np.vstack([table.sum(axis=0, dtype=np.float64), *sums])
 
     accuracies = []

@@ -103,7 +103,9 @@ class Tree:
         if len(likely) > 1:
             raise UserError(f"Both {likely[0]} and {likely[1]} could be {called}. Pass one as --source.")
         if not likely:
-            raise UserError(f"Found no folder with {' and '.join(names)} in {self} that is a whole {called}.")
+            raise UserError(
+                f"Found no folder with {' and '.join(names)} in {self} that is a whole copy of {called}."
+            )
         return likely[0]
 
     def below(self, name: str) -> "Tree":
@@ -137,7 +139,8 @@ class Tree:
         table = table[list(columns)].fillna("").apply(lambda column: column.str.strip())
         paths = table[columns[0]].str.replace("\\", "/")
         if len(wrong_paths := paths[paths.str.contains(r"^$|^/|:|(?:^|/)\.\./")]):
-            raise UserError(f"{origin} has {wrong_paths.iloc[0]!r} where a path below that folder should be.")
+            row, text = wrong_paths.index[0], wrong_paths.iloc[0]
+            raise UserError(f"Data row {row + 1} of {origin} has {text!r}, not a path below that folder.")
         return table.assign(**{columns[0]: paths})
 
     def images(self, ids: Iterable[str]) -> FoundImages:

@@ -231,7 +231,7 @@ def test_a_wrong_request_is_refused_before_any_download(cli_error, arguments, me
 
 
 def test_one_release_is_not_taken_for_another(build, data):
-    with pytest.raises(SystemExit, match="that is a whole cifar10c"):
+    with pytest.raises(SystemExit, match="a whole copy of cifar10c"):
         build("corrupted-cifar10", "--labels-only", source=data / "deep" / "cmnist")
     with pytest.raises(SystemExit, match="has the guiding shares"):
         build("colored-mnist", "--guiding", "0.97")

@@ -26,7 +26,7 @@ REMOTE = RemoteFile(
 
 def read(recipe: Recipe, root: Path) -> Contents:
     source = recipe.source or _download(recipe.mirror, root / "downloads")
-    tree = Tree.open(source, root).find("metadata.csv", called="waterbird", fits=_lists_birds)
+    tree = Tree.open(source, root).find("metadata.csv", called="waterbirds", fits=_lists_birds)
     columns = {"img_filename": "image_id", "split": "split", "y": "target", "place": PLACE.column}
     table = tree.table("metadata.csv", *columns).rename(columns=columns)
     numbers = table.columns[1:]
