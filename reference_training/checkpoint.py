@@ -91,9 +91,11 @@ def _unpack(node: Any, current: Any, tensors: dict[str, torch.Tensor], device: t
                 raise UserError(
                     "To resume, a method must create its modules and optimisers before each stage."
                 )
-            current.load_state_dict(unpack(content, None, device=torch.device("cpu")))
+            state = unpack(content, None, device=torch.device("cpu"))
             if isinstance(current, torch.optim.Optimizer):
-                _match_layouts(current)
+                _load_optimizer(current, state)
+            else:
+                current.load_state_dict(state)
             return current
         case "tensor":
             saved = tensors[content]
@@ -116,8 +118,12 @@ def _unpack(node: Any, current: Any, tensors: dict[str, torch.Tensor], device: t
     return float(content) if kind == "float" else content if kind == "plain" else current
 
 
-def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
-    """Fused optimisers walk raw memory, so each slot must be laid out as its parameter is."""
+def _load_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
+    # Which kernel to use is this machine's choice, and not that of the one that saved.
+    for saved, own in zip(state["param_groups"], optimizer.param_groups, strict=True):
+        saved |= {key: own.get(key) for key in ("fused", "foreach")}
+    optimizer.load_state_dict(state)
+    # Fused optimisers walk raw memory, so each slot must be laid out as its parameter is.
     for parameter, slots in optimizer.state.items():
         for key, slot in slots.items():
             if isinstance(slot, torch.Tensor) and slot.ndim and slot.shape == parameter.shape:

@@ -61,7 +61,7 @@ def test_subpopbench(export):
 
 
 def test_hugging_face_datasets_loads_the_image_folder(export, monkeypatch):
-    import datasets
+    datasets = pytest.importorskip("datasets")
 
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     export("imagefolder")
@@ -73,7 +73,7 @@ def test_hugging_face_datasets_loads_the_image_folder(export, monkeypatch):
 
 
 def test_croissants_validator_accepts_the_metadata_and_reads_the_rows(export):
-    import mlcroissant
+    mlcroissant = pytest.importorskip("mlcroissant")
 
     export("croissant")
     dataset = mlcroissant.Dataset("out/croissant.json")

@@ -29,7 +29,7 @@ def rerun(folder):
 def test_a_benchmark(name):
     test = MultiCelebA(".", "test", benchmark=name)
     assert test.metadata["group"].tolist() == ["G", "C", "C", "G"] * 4
-    assert np.array_equal([image for image, _, _ in test], np.load("images.npy")[32:])
+    assert np.array_equal([np.asarray(image) for image, _, _ in test], np.load("images.npy")[32:])
 
 
 def test_a_finished_run_and_its_model():
