@@ -181,6 +181,14 @@ def test_the_papers_rows_add_up_except_where_noted():
         assert abs(np.mean(groups) - unbiased) < 0.11 or f"{method}'s" in note
 
 
+@pytest.mark.parametrize("options", [[], ["--select-on-test"]])
+def test_the_shipped_digit_entries_pass_the_check(real_data, cli, options):
+    cli("build", "--benchmark", "multi-color-mnist", "--source", real_data, "--labels-only", *options)
+    name = "multi-color-mnist" + "-on-test" * len(options)
+    entries = Path(__file__).parents[2] / "benchmarks" / "leaderboard" / name
+    assert cli("leaderboard", "check", "--benchmark", name, "--entries", entries).count(" ok ") == 10
+
+
 def test_the_shipped_entries_pass_the_check(sample_root, cli):
     shipped = Path(__file__).parents[2] / "benchmarks" / "leaderboard" / "multiceleba-partial"
     printed = cli("leaderboard", "check", "--root", sample_root, "--entries", shipped)
