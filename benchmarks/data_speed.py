@@ -42,7 +42,7 @@ def building(source, root):
     script = "import resource, multiceleba.build as b; b.main(); print(resource.getrusage(0).ru_maxrss)"
     printed, options = [], ("--source", source, "--partial", "--root", root / "images")
     took = seconds(lambda: printed.append(python("-c", script, *options)), repeats=3)
-    megabytes = int(printed[-1].split()[-1]) / (1e6 if sys.platform == "darwin" else 1e3)
+    megabytes = int(printed[-1].split()[-1]) * (1 if sys.platform == "darwin" else 1024) / 1e6
     print(f"build: {took:.1f} s, {megabytes:.0f} MB at most")
     python("-m", "multiceleba.build", "--source", source, "--labels-only", "--root", root)
 

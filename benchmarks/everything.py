@@ -104,7 +104,7 @@ def run(folder, *arguments):
         printed = output.read()
     if child.returncode:
         sys.exit(f"{' '.join(arguments)} failed:\n{printed}")
-    return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), printed
+    return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, printed
 
 
 def command(folder, arguments):
