@@ -68,7 +68,7 @@ def table_variants(table: str, preset: str, data_set: str | None = None) -> list
             )
         ]
     if table == "9":  # The rate follows the period, so that the weights move as fast for each.
-        moo = asdict(resolve(methods.find("moo"), preset, {}, data_set)[1])
+        moo = asdict(Variant("moo").resolved(preset, {}, data_set)[1])
         per_step = moo["weight_lr"] / moo["update_period"]
         periods = (1, 5, 10, 20, 30)
         return [

@@ -11,7 +11,7 @@ from multiceleba.benchmark.record import Record
 from multiceleba.files import to_json
 from reference_training import methods
 from reference_training.config import Config
-from reference_training.settings import plain_settings, resolve
+from reference_training.settings import plain_settings
 from reference_training.sweeps.job import Job
 from reference_training.sweeps.plan import Variant
 from reference_training.training import input_hashes
@@ -72,7 +72,7 @@ class Sweep:
     def _job(self, variant: Variant, settings: dict[str, Any], seed: int) -> Job:
         """Its folder is named by all that defines the run, so tables share runs and none is stale."""
         kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.name}
-        config, method = resolve(kind, self.preset, settings, self.benchmark.data_set)
+        config, method = variant.resolved(self.preset, settings, self.benchmark.data_set)
         defaults = plain_settings(Config(), kind())  # Left out, so that a new setting renames no folder.
         chosen = sorted(
             item for item in plain_settings(config, method).items() if item[1] != defaults[item[0]]

@@ -9,7 +9,7 @@ from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
 
 BLOND = Attribute("Blond_Hair", "Blond_Hair", ("not blond", "blond"), numbers=(-1, 1))
-GENDER = Attribute("gender", "Male", ("female", "male"), guiding=(1, 0), numbers=(-1, 1))
+GENDER = celeba.NAMED_BIASES[0]  # Women guide class 1 here too.
 
 
 def read(recipe: Recipe, root: Path) -> Contents:
