@@ -117,9 +117,13 @@ class Loop:
             bar.update()
         self._account(torch.stack(losses))
 
+    @property
+    def _validation_period(self) -> int:
+        return self._config.eval_every or self._context.steps_per_epoch
+
     def _validation_steps(self, steps: int) -> set[int]:
         """Regular steps, the last, and three early ones: balanced methods can peak within an epoch."""
-        every = self._config.eval_every or self._context.steps_per_epoch
+        every = self._validation_period
         early = (every // 8, every // 4, every // 2)
         return {step for step in (*early, *range(every, steps, every), steps) if 0 < step <= steps}
 
@@ -160,14 +164,21 @@ class Loop:
         row |= point_metrics(classes, self._val)
         row |= {f"weight {name}": weight for name, weight in self._method.group_weights().items()}
         score = row["step" if config.select == "last" else config.select]
+        # An untrained network guesses, so its worst cell is better than that of one that follows the biases.
+        is_early = progress.step < min(self._validation_period, stage.steps)
+        if not is_early or score > 100 / self._context.train.num_classes:
+            self._keep_if_best(score, model)
+        self._observe(progress, classes)
+        shown: list[str] = [name for name in ("unbiased", "worst") if name in row] or ["accuracy"]
+        return "val " + ", ".join(f"{name} {row[name]:.1f}" for name in shown)
+
+    def _keep_if_best(self, score: float, model: Classifier) -> None:
+        progress, patience = self.progress, self._config.patience
         if progress.best_score is None or score >= progress.best_score:
             progress.best_score, progress.best_step = score, progress.total_steps
             self._best.load_state_dict(model.state_dict())
         waited = (progress.total_steps - progress.best_step) / self._context.steps_per_epoch
-        progress.stopped = config.patience is not None and waited >= config.patience
-        self._observe(progress, classes)
-        shown: list[str] = [name for name in ("unbiased", "worst") if name in row] or ["accuracy"]
-        return "val " + ", ".join(f"{name} {row[name]:.1f}" for name in shown)
+        progress.stopped = patience is not None and waited >= patience
 
     def _seed(self, *place: int) -> None:
         sequence = np.random.SeedSequence(self._config.seed, spawn_key=place)

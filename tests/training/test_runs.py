@@ -74,12 +74,25 @@ def test_test_images_are_read_once_after_all_else(command, cli, toy, monkeypatch
     monkeypatch.setattr(
         ImageFiles, "encoded", lambda self, row: read.append(self._ids[row]) or encoded(self, row)
     )
-    for _ in range(2):
-        cli(*command, "--steps", "3")
-    test = toy.split("test").ids
-    positions = np.flatnonzero(np.isin(read, test))
-    assert len(positions) == len(test)
-    assert positions[0] >= len(toy.split("train")) + len(toy.split("val"))
+    cli(*command, "--steps", "3")
+    test = list(toy.split("test").ids)
+    assert sorted(read[-len(test) :]) == sorted(test)
+    cli(*command, "--steps", "3")
+    assert np.isin(read, test).sum() == len(test)
+
+
+@pytest.mark.usefixtures("quick_reports")
+@pytest.mark.parametrize(
+    ("worst_at_steps_1_2_4_8_9", "kept"),
+    [([46, 50, 15, 40, 38], 8), ([46, 70, 15, 60, 38], 2), ([45, 0, 0, 10, 20], 9)],
+)
+def test_an_early_checkpoint_is_kept_only_if_it_beats_guessing(
+    command, cli, monkeypatch, worst_at_steps_1_2_4_8_9, kept
+):
+    scores = ({"worst": worst, "accuracy": 50} for worst in worst_at_steps_1_2_4_8_9)
+    monkeypatch.setattr("reference_training.loop.point_metrics", lambda *arguments: next(scores))
+    cli(*command, "--steps", "9", "--eval-every", "8")
+    assert json.loads(Path("run/scores.json").read_text())["selected_step"] == kept
 
 
 @pytest.mark.usefixtures("quick_reports")
