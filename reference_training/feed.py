@@ -13,6 +13,7 @@ from multiceleba.errors import UserError
 from multiceleba.loading.loader import to_device
 from multiceleba.loading.pixels import Decoder, PixelCache
 from multiceleba.loading.preprocess import Preprocess
+from multiceleba.sources.images import ImageFiles
 from reference_training.augment import flip_and_shift, random_crops
 from reference_training.hardware import Hardware
 
@@ -24,6 +25,7 @@ class Feed:
 
     def __init__(self, split: Split, size: int, hardware: Hardware) -> None:
         self._decoder = Decoder(split, size)
+        self._has_files = isinstance(split.images, ImageFiles)
         self._size = size
         self._hardware = hardware
         self._pixels: torch.Tensor | PixelCache | None = None
@@ -52,7 +54,8 @@ class Feed:
 
     def _store(self) -> torch.Tensor | PixelCache:
         count, side = len(self._decoder), self._decoder.side
-        if not self._hardware.has_room_for(count * side * side * 3):
+        can_wait = self._has_files and not self._hardware.gains_by_decoding_ahead
+        if can_wait or not self._hardware.has_room_for(count * side * side * 3):
             return PixelCache(self._decoder)
         pixels = torch.empty((count, side, side, 3), dtype=torch.uint8, device=self._hardware.device)
         chunks = np.split(np.arange(count), range(_DECODE_CHUNK, count, _DECODE_CHUNK))

@@ -45,6 +45,11 @@ class Hardware:
             ctypes.CDLL(None).mallopt(trim_threshold, -1)
             ctypes.CDLL(None).mallopt(mmap_max, 0)
 
+    @property
+    def gains_by_decoding_ahead(self) -> bool:
+        """A GPU would wait for each batch. A CPU has the work either way, and a short run skips most."""
+        return self.device.type != "cpu"
+
     def has_room_for(self, size: int) -> bool:
         """Whether `size` bytes of images can stay on the device and leave room to train."""
         if self.device.type == "cuda":

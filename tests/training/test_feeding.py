@@ -4,6 +4,7 @@ import torch
 import torchvision
 
 from multiceleba.benchmark.record import Preprocessing
+from multiceleba.sources.images import ImageFiles
 from reference_training.augment import Normalisation, flip_and_shift, jitter_colours, random_crops
 from reference_training.feed import Feed
 from reference_training.hardware import Hardware
@@ -24,9 +25,18 @@ def test_streamed_and_resident_images_are_equal(toy, monkeypatch):
     def images():
         return Feed(toy.split("val"), 16, Hardware(torch.device("cpu"))).images(np.array([7, 300, 7]))
 
-    resident = images()
-    monkeypatch.setattr(Hardware, "has_room_for", lambda self, size: False)
-    assert torch.equal(images(), resident)
+    streamed = images()
+    monkeypatch.setattr(Hardware, "gains_by_decoding_ahead", True)
+    assert torch.equal(images(), streamed)
+
+
+def test_a_cpu_decodes_only_the_images_that_are_drawn_and_each_once(toy, monkeypatch):
+    decoded, decode = [], ImageFiles.decode
+    monkeypatch.setattr(ImageFiles, "decode", lambda *given: decoded.append(given[1]) or decode(*given))
+    feed = Feed(toy.split("train"), 16, Hardware(torch.device("cpu")))
+    for rows in ([7, 300, 7], [300, 5]):
+        feed.images(np.array(rows))
+    assert sorted(decoded) == [5, 7, 300]
 
 
 def test_random_crops_are_boxes_of_the_stated_area_and_shape():
