@@ -83,7 +83,7 @@ ENTRY_POINTS = [  # label, preparation, the statement that is timed, whether it 
 PAPER_STEPS = """
 from itertools import islice
 from benchmarks.method_speed import started
-method = started("moo", "paper", benchmark="x")
+method = started("moo", "paper", benchmark="x", precision="{}")
 for step, rows in enumerate(islice(method.sampler()(np.random.default_rng(0)), 2)):
     method.step(method.data.batch(rows, step))
 method.context.val.outputs(method.model, rows=np.arange(len(method.context.val))[:512])
@@ -128,7 +128,9 @@ def measure(folder, factor):
     if factor < 1:
         yield "demo", command(folder, "demo")
     if factor == 1:
-        yield "two steps of MOO's paper preset", statement(folder, "import numpy as np", PAPER_STEPS)
+        for precision in ("bfloat16", "float32"):
+            steps = statement(folder, "import numpy as np", PAPER_STEPS.format(precision))
+            yield f"two steps of MOO's paper preset, {precision}", steps
 
 
 def main(sizes: tuple[str, ...] = tuple(SIZES), methods: bool = True):

@@ -22,7 +22,7 @@ from reference_training.settings import resolve
 
 def started(name, preset, root=None, **settings):
     config, method = resolve(methods.find(name), preset, {"pretrained": False} | settings)
-    hardware = Hardware.choose(None, "auto", compile=False, steps=0)
+    hardware = Hardware.choose(None, config.precision, compile=False, steps=0)
     method.start(Context.open(store.load(config.benchmark, root), config, hardware, method))
     hardware.tune_process(method.context.batch_pixels)
     return method

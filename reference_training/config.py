@@ -35,6 +35,8 @@ class Config:
     """Start from the model's weights on the Hugging Face Hub."""
     weights: str | None = None
     """Start from this safetensors file instead."""
+    frozen: Fraction = 0.0
+    """This share of the backbone's weights, counted from the input, is not trained."""
     resolution: Count | None = None
     """The images' side in pixels. None: the benchmark's own."""
     input_scale: Positive = 1.0

@@ -13,6 +13,7 @@ from reference_training.config import Config
 from reference_training.examples import Examples
 from reference_training.hardware import Hardware
 from reference_training.models import Architecture, Classifier
+from reference_training.recompute import recompute_large_activations
 
 if TYPE_CHECKING:
     from reference_training.method import Method
@@ -62,6 +63,7 @@ class Context:
         model = Classifier(architecture, config.pretrained and not config.weights, self.hardware.bfloat16)
         if config.weights:
             model.load_backbone(Path(config.weights))
+        model.freeze(config.frozen)
         return self._placed(model, may_compile)
 
     def new_side_model(self, name: str) -> Classifier:
@@ -73,6 +75,8 @@ class Context:
         model.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.hardware.compile and may_compile:
             model.compile(dynamic=False)
+        elif self.hardware.device.type == "cpu" and not self.hardware.compile:
+            recompute_large_activations(model)
         return model
 
     def new_optimizer(self, model: torch.nn.Module) -> torch.optim.Optimizer:

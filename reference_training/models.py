@@ -1,7 +1,9 @@
 """The classifier: building it, and saving and loading its weights."""
 
+from bisect import bisect
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
@@ -76,10 +78,17 @@ class Classifier(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.head(self.features(images))
 
+    def freeze(self, share: float) -> None:
+        """Stop training the first tensors of each backbone, up to that share of its weights."""
+        for backbone in self._backbones():
+            ends = list(accumulate(parameter.numel() for parameter in backbone.parameters()))
+            for parameter in islice(backbone.parameters(), bisect(ends, share * ends[-1])):
+                parameter.requires_grad_(False)
+
     def load_backbone(self, path: Path) -> None:
         """Take the backbone's weights from a timm or torchvision model's file, or from a run's."""
         tensors = {name.removeprefix("backbone."): value for name, value in read_tensors(path)[0].items()}
-        backbones = list(self.backbone) if isinstance(self.backbone, SideBySide) else [self.backbone]
+        backbones = self._backbones()
         needed = {name: v.shape for name, v in backbones[0].state_dict().items() if "num_batches" not in name}
         if wrong := [
             name for name, shape in needed.items() if name not in tensors or tensors[name].shape != shape
@@ -90,6 +99,9 @@ class Classifier(nn.Module):
             )
         for backbone in backbones:
             backbone.load_state_dict(tensors, strict=False)
+
+    def _backbones(self) -> list[nn.Module]:
+        return list(self.backbone) if isinstance(self.backbone, SideBySide) else [self.backbone]
 
 
 def _head(width: int, hidden: int | None, num_classes: int) -> nn.Module:

@@ -27,8 +27,9 @@ class LfF(Method):
 
     def setup(self) -> None:
         biased = self.context.new_model()
-        for network in (self.model, biased):
-            network.backbone.requires_grad_(not self.freeze_backbone)
+        if self.freeze_backbone:
+            self.model.freeze(1)
+            biased.freeze(1)
         self.twin = BiasedTwin(biased, self.data, self.gce_q)
         self.twin_optimizer = self.context.new_optimizer(biased)
 

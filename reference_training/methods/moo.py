@@ -84,9 +84,8 @@ class MOO(Method):
             case "gradnorm":
                 return GradNormWeighting(count, self.weight_lr, reduction, softmax)
             case "moco":
-                return MoCoWeighting(
-                    count, sum(p.numel() for p in self.model.parameters()), reduction, softmax
-                )
+                trained = sum(p.numel() for p in self.model.parameters() if p.requires_grad)
+                return MoCoWeighting(count, trained, reduction, softmax)
         return MOOWeighting(
             count,
             self.weight_lr,
