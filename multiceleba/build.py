@@ -1,23 +1,14 @@
 """`multiceleba build`"""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from tyro.conf import arg
 
 from multiceleba import cli
-from multiceleba.errors import UserError, unknown_name
-from multiceleba.names import OFFICIAL, file_safe, listed
-
-if TYPE_CHECKING:
-    from multiceleba.benchmark.table import Benchmark
-    from multiceleba.datasets.recipe import Recipe
-
-log = logging.getLogger("multiceleba.build")
+from multiceleba.errors import UserError
+from multiceleba.names import OFFICIAL, listed
 
 
 def build(
@@ -58,7 +49,7 @@ def build(
         name: The name to store it under. The default is made from its recipe.
     """
     from multiceleba import analyze as analyze_command
-    from multiceleba.benchmark import store
+    from multiceleba.datasets.building import build_and_save
     from multiceleba.datasets.recipe import Recipe
     from multiceleba.files import resolve_root
     from multiceleba.reports.cells import format_cells
@@ -84,9 +75,8 @@ def build(
         ids,
         select_on_test,
     )
-    built = _build(benchmark and file_safe(benchmark), table, recipe, resolve_root(root))
+    built = build_and_save(benchmark, table, recipe, resolve_root(root))
     name = built.record.name
-    log.info("Saved %s", store.save(store.in_place_of_earlier(built, root), root))
     print(paragraphs(format_cells(built), format_screen(screen(built.split("train")))))
     if analyze:
         print()
@@ -98,29 +88,6 @@ def build(
         purpose = "train on it" if built.record.data_set else "see whether a network prefers them"
         needs = " (it needs a build with images)" * labels_only
         print(f"\nTo {purpose}{needs}: {cli.command_line(command, *options)}")
-
-
-def _build(benchmark: str | None, table: Path | None, recipe: "Recipe", root: Path) -> "Benchmark":
-    from multiceleba.datasets import celeba, own_table, published
-
-    known = [OFFICIAL, *published.summaries()]
-    if benchmark in known[1:] and not table:
-        return published.build(benchmark, recipe, root)
-    if benchmark and benchmark != OFFICIAL:
-        # A misspelt data set must not become a split of CelebA.
-        is_near = get_close_matches(benchmark.removesuffix("-on-test"), known[1:], cutoff=0.7)
-        if is_near or not (table or recipe.target or recipe.guiding or recipe.biases):
-            raise UserError(
-                f"{unknown_name('data set', benchmark, known)} To name a split of your own, use --name."
-            )
-        if recipe.name:
-            raise UserError("Give a custom benchmark's name once: as --name or as --benchmark.")
-    recipe = replace(recipe, name=recipe.name or benchmark)
-    if recipe.name and file_safe(recipe.name) in known[1:]:
-        raise UserError(f"{recipe.name} is a published data set's name. Choose another --name.")
-    if recipe.select_on_test:
-        raise UserError("--select-on-test is for the other data sets, where papers have done so.")
-    return own_table.build(table, recipe, root) if table else celeba.build(recipe, root)
 
 
 def _shares(text: str | None) -> tuple[float, ...] | None:

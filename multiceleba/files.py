@@ -85,7 +85,8 @@ def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which gets its name only once it is whole. Nothing is ever overwritten."""
     if path.exists() and (not path.is_dir() or any(path.iterdir()) or path.samefile(".")):
         raise UserError(f"{path} exists already. Name a new folder.")
-    draft = _draft(path.absolute())
+    path = path.resolve()  # It may be a link to an empty folder on another disk.
+    draft = _draft(path)
     draft.mkdir()
     try:
         yield draft
@@ -101,7 +102,7 @@ def _draft(path: Path) -> Path:
     for old in path.parent.glob(f".{glob.escape(path.name)}.????????.tmp"):  # A killed writer's.
         with suppress(OSError):
             if time.time() - old.stat().st_mtime > _ABANDONED_SECONDS:
-                old.unlink()
+                (shutil.rmtree if old.is_dir() else os.unlink)(old)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 

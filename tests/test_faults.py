@@ -20,7 +20,7 @@ from PIL import Image
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
-from multiceleba.sources import tree
+from multiceleba.files import new_folder
 from reference_training import loop
 from tests import miniatures
 
@@ -204,6 +204,24 @@ def test_a_label_file_past_the_limit_is_refused_unread(cli_error, monkeypatch, f
     Path("data").mkdir()
     Path("data/metadata.csv").write_bytes(bytes(2 << 20))
     archive = shutil.make_archive("birds", form, "data")
-    monkeypatch.setattr(tree, "MAX_LIST_BYTES", 1 << 20)
+    monkeypatch.setattr("multiceleba.sources.archives.MAX_LIST_BYTES", 1 << 20)
     monkeypatch.delattr(zipfile.ZipFile, "read")
     assert "over the limit of 1 MB" in cli_error("build", "--benchmark", "waterbirds", "--source", archive)
+
+
+def test_a_moved_root_reads_its_own_images(tiny_copy, cli):
+    source = shutil.copytree(tiny_copy, "old/downloads/celeba")
+    cli("build", "--root", "old", "--source", source, "--name", "tiny", "--guiding", "0.6")
+    Path("old").rename("new")
+    assert MultiCelebA("new", benchmark="tiny")[0][0].size == (178, 218)
+
+
+def test_a_folder_is_filled_through_a_link_and_a_killed_writers_remains_go():
+    remains = Path("scratch/.out.0123abcd.tmp/images")
+    for folder in (remains, Path("scratch/out")):
+        folder.mkdir(parents=True)
+    os.utime(remains.parent, (0, 0))
+    Path("link").symlink_to("scratch/out", target_is_directory=True)
+    with new_folder(Path("link")) as draft:
+        (draft / "file").touch()
+    assert sorted(Path("scratch").rglob("*")) == [Path("scratch/out"), Path("scratch/out/file")]

@@ -32,9 +32,10 @@ def built_names(root: PathLike | None) -> list[str]:
 def save(benchmark: Benchmark, root: PathLike | None) -> Path:
     table = pa.Table.from_pandas(benchmark.table, preserve_index=False)
     buffer = pa.BufferOutputStream()
-    pq.write_table(
-        table.replace_schema_metadata({_RECORD_KEY: msgspec.json.encode(benchmark.record)}), buffer
-    )
+    record, home = benchmark.record, resolve_root(root)
+    if record.images and Path(record.images.path).is_relative_to(home):  # So that a root can be moved.
+        record = _with_images_at(record, Path(record.images.path).relative_to(home).as_posix())
+    pq.write_table(table.replace_schema_metadata({_RECORD_KEY: msgspec.json.encode(record)}), buffer)
     path = path_of(benchmark.record.name, root)
     write_atomically(path, buffer.getvalue().to_pybytes())
     return path
@@ -94,9 +95,16 @@ def _opened(path: Path) -> Iterator[tuple[Record, pq.ParquetFile]]:
     try:
         with pq.ParquetFile(path) as file:
             stored = (file.schema_arrow.metadata or {})[_RECORD_KEY]
-            yield from_versioned_json(stored, Record, FORMAT_VERSION, path), file
+            record = from_versioned_json(stored, Record, FORMAT_VERSION, path)
+            if record.images:
+                record = _with_images_at(record, str(path.parents[1] / record.images.path))
+            yield record, file
     except (pa.ArrowException, KeyError) as error:
         raise UserError(f"{path} is damaged, or not a benchmark. Build it again.") from error
+
+
+def _with_images_at(record: Record, path: str) -> Record:
+    return replace(record, images=record.images and replace(record.images, path=path))
 
 
 def _folder(root: PathLike | None) -> Path:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark.groups import Grouping
+from multiceleba.benchmark.splits import TRAIN
 from multiceleba.errors import UserError
 
 
@@ -36,7 +37,7 @@ def quotas_for_shares(grouping: Grouping, supply: np.ndarray, shares: Sequence[f
 
 def subsample(table: pd.DataFrame, grouping: Grouping, quotas: np.ndarray, seed: int | None) -> pd.DataFrame:
     """Keep the first `quotas[cell]` training rows of each cell, or with a seed a random draw."""
-    keep = (table["split"] != 0).to_numpy(copy=True)
+    keep = (table["split"] != TRAIN).to_numpy(copy=True)
     train = np.flatnonzero(~keep)
     if seed is not None:
         if not 0 <= seed < 2**32:

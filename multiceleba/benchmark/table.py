@@ -10,11 +10,10 @@ import pandas as pd
 
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
 from multiceleba.benchmark.record import Record, find_attributes
+from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, TRAIN
 from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.sources.images import Images, open_images
 
-SPLITS = ("train", "val", "test")
-SPLIT_CODES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
 Biases = str | Sequence[str] | None
 
 
@@ -34,7 +33,7 @@ class Benchmark:
     def assemble(cls, record: Record, table: pd.DataFrame) -> "Benchmark":
         """Fill in guiding values and the fingerprint, and check that the table can be scored."""
         table = table.reset_index(drop=True)
-        train = table[table["split"] == 0]
+        train = table[table["split"] == TRAIN]
         attributes = tuple(
             a if a.guiding else replace(a, guiding=guiding_values(value_counts(train, record.target, a)))
             for a in record.attributes

@@ -14,7 +14,7 @@ from multiceleba.benchmark.groups import Grouping
 from multiceleba.benchmark.record import Attribute, Preprocessing, Record, find_attributes
 from multiceleba.benchmark.subsample import subsample
 from multiceleba.benchmark.table import Benchmark
-from multiceleba.datasets import celeba_files
+from multiceleba.datasets import celeba_download, celeba_files
 from multiceleba.datasets.recipe import (
     Recipe,
     attach_images,
@@ -63,8 +63,8 @@ def build(recipe: Recipe, root: Path) -> Benchmark:
             f"this cannot be {OFFICIAL}. Use an unedited copy, or pass --name to build under another name."
         )
 
-    is_papers = set(grouping.biases) <= set(NAMED_BIASES) and recipe.guiding is None and recipe.seed is None
-    if labels.official and is_papers:
+    has_papers_labels = labels.official and target == TARGET and set(grouping.biases) <= set(NAMED_BIASES)
+    if has_papers_labels and recipe.guiding is None and recipe.seed is None:
         table = subsample(table, Grouping(TARGET, NAMED_BIASES[:2]), PAPER_QUOTAS, seed=None)
         name, shares, settings = name or OFFICIAL, None, PAPER_SETTINGS
     elif name == OFFICIAL:
@@ -138,9 +138,9 @@ def _copy_used_before(recipe: Recipe, root: Path) -> Copy | None:
 
 
 def _download(recipe: Recipe, root: Path) -> Copy:
-    remotes = celeba_files.remote_files(recipe.mirror)
+    remotes = celeba_download.remote_files(recipe.mirror)
     wanted = [remote for remote in remotes if not (recipe.labels_only and remote.name.endswith(".zip"))]
-    return celeba_files.open_copy(celeba_files.download(wanted, root / "downloads" / "celeba"))
+    return celeba_files.open_copy(celeba_download.download(wanted, root / "downloads" / "celeba"))
 
 
 def find_images(copy: Copy) -> FoundImages:

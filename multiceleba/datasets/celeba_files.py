@@ -1,8 +1,6 @@
-"""CelebA's raw files: where to download them, and reading them from any copy."""
+"""Reading CelebA's label files from any copy."""
 
 import hashlib
-import logging
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from multiceleba.benchmark.table import SPLIT_CODES
+from multiceleba.benchmark.splits import split_codes
 from multiceleba.errors import UserError, counted
 from multiceleba.files import read_limited
 from multiceleba.names import ID_COLUMNS, fold
-from multiceleba.sources.copies import MAX_LIST_BYTES, Copy, FoundFile
-from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
+from multiceleba.sources.archives import MAX_LIST_BYTES
+from multiceleba.sources.copies import Copy, FoundFile
 from multiceleba.tabular import read_table
-
-log = logging.getLogger(__name__)
 
 ATTRIBUTES = (
     "5_o_Clock_Shadow", "Arched_Eyebrows", "Attractive", "Bags_Under_Eyes", "Bald", "Bangs", "Big_Lips",
@@ -32,63 +28,11 @@ IMAGE_FOLDER = "img_align_celeba"
 IMAGE_COUNT = 202_599
 IMAGE_SIZE = (178, 218)
 SYNTHETIC_MARK = "SYNTHETIC-CELEBA.txt"
-HOME_PAGE = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
-TERMS = f"""\
-CelebA (Liu et al., 2015) is for non-commercial research only. Its images and anything derived from
-them may not be exploited commercially, nor copied, published or distributed beyond one site of one
-organisation. By using it you accept its terms: {HOME_PAGE}"""
 
 _ATTRIBUTE_LIST, _SPLIT_LIST = "list_attr_celeba", "list_eval_partition"
 # Hashes of parsed content, which is the same in every layout and with any line ends.
 _LABELS_SHA256 = "522a454103f80ef3d292730d9cd68389429b25c4ef596b2a8f12e0d060975efb"
 _PEOPLE_SHA256 = "cf88f50937e9608906e45ecf6e32a6ed38b6b9ff2ff606e99df79c8e86b11bf2"
-
-_FILES = (  # name, bytes, SHA-256, Google Drive id
-    ("list_attr_celeba.txt", 26_721_026,
-     "f0e5da289d5ccf75ffe8811132694922b60f2af59256ed362afa03fefba324d0", "0B7EVK8r0v71pblRyaVFSWGxPY0U"),
-    ("list_eval_partition.txt", 2_836_386,
-     "fc955bcb3ef8fbdf7d5640d9a8693a8431b5f2ee291a5c1449a1549e7e073fe7", "0B7EVK8r0v71pY0NSMzRuSXJEVkk"),
-    ("identity_CelebA.txt", 3_424_458,
-     "c6143857c3e2630ac2da9f782e9c1232e5e59be993a9d44e8a7916c78a6158c0", "1_ee_0u7vcNLOfNLegJRHmolfH5ICW-XS"),
-    ("img_align_celeba.zip", 1_443_490_838,
-     "46fb89443c578308acf364d7d379fe1b9efb793042c0af734b6112e4fd3a8c74", "0B7EVK8r0v71pZjFTYXZWM3FlRnM"),
-)  # fmt: skip
-
-
-def remote_files(mirror: str | None = None) -> list[RemoteFile]:
-    """The official files with their built-in addresses, or with `mirror/<name>` alone."""
-    files = (RemoteFile(name, size, sha, _addresses(name), drive_id) for name, size, sha, drive_id in _FILES)
-    return [from_mirror(file, mirror) for file in files]
-
-
-def _addresses(name: str) -> tuple[str, ...]:
-    from huggingface_hub import hf_hub_url
-
-    hub = hf_hub_url(
-        "Yuehao/celeba",
-        name,
-        repo_type="dataset",
-        revision="35ebb31405e9da028409199a494f2e77eb10f253",
-        endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None,
-    )
-    addresses = (hub, f"https://ftp.mi.fu-berlin.de/pub/cmb-data/celeba/{name}")
-    if name.endswith(".zip"):
-        return (*addresses, f"https://s3.amazonaws.com/pytorch-tutorial-assets/{name}")
-    return addresses
-
-
-def download(remotes: list[RemoteFile], folder: Path) -> Path:
-    if not all(is_fetched(remote, folder) for remote in remotes):
-        log.info("%s\nDownloading to %s", TERMS, folder)
-    for remote in remotes:
-        try:
-            fetch(remote, folder)
-        except UserError as error:
-            raise UserError(
-                f"{error}\nRun the command again to resume. Or get {', '.join(r.name for r in remotes)} "
-                f"by hand from {HOME_PAGE}, put them in one folder, and pass it as --source."
-            ) from None
-    return folder
 
 
 def open_copy(path: Path) -> Copy:
@@ -181,11 +125,9 @@ def _read_column(file: FoundFile, numbers: pd.Index, names: tuple[str, ...]) -> 
         )
     if names[0] != "partition":
         return _whole_numbers(table, file.origin)[:, 0]
-    if not pd.api.types.is_numeric_dtype(table.iloc[:, 0]):
-        table = table.apply(lambda column: column.map(lambda word: SPLIT_CODES.get(fold(word), word)))
-    splits = _whole_numbers(table, file.origin)
-    _refuse_where(table, (splits < 0) | (splits > 2), file.origin, "0, 1 or 2")
-    return splits[:, 0]
+    splits = split_codes(table.iloc[:, 0])
+    _refuse_where(table, splits.isna().to_numpy()[:, None], file.origin, "0, 1 or 2")
+    return splits.to_numpy()
 
 
 def _by_number(table: pd.DataFrame, origin: str) -> pd.DataFrame:

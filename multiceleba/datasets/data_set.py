@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark.record import Attribute, Preprocessing, Record, find_attributes
+from multiceleba.benchmark.splits import TEST, TRAIN, VAL
 from multiceleba.benchmark.table import Benchmark
 from multiceleba.datasets.recipe import Recipe, attach_images
 from multiceleba.errors import UserError
@@ -18,7 +19,6 @@ from multiceleba.sources.images import FoundImages
 from multiceleba.sources.tree import Tree
 
 log = logging.getLogger(__name__)
-TRAIN, VAL, TEST = range(3)
 CDVG_RECIPE: dict[str, Any] = {
     "optimizer": "adam", "lr": 1e-3, "weight_decay": 0, "schedule": "cosine", "select": "last",
 }  # fmt: skip

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark.record import Attribute, Preprocessing
-from multiceleba.datasets.data_set import TEST, TRAIN, VAL, Contents, draw_from_each, numbered
+from multiceleba.benchmark.splits import TEST, TRAIN, VAL
+from multiceleba.datasets.data_set import Contents, draw_from_each, numbered
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
 from multiceleba.files import new_file

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from multiceleba.benchmark.record import Attribute
-from multiceleba.datasets.data_set import TEST, TRAIN, VAL, Contents
+from multiceleba.benchmark.splits import TEST, TRAIN, VAL
+from multiceleba.datasets.data_set import Contents
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
 from multiceleba.sources.images import ImageSource, open_images

@@ -1,5 +1,6 @@
 """A user's own data set: a table of image path, split, target and bias columns."""
 
+import logging
 import os
 import re
 from functools import partial
@@ -10,7 +11,8 @@ import pandas as pd
 
 from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Attribute, Record
-from multiceleba.benchmark.table import SPLIT_CODES, SPLITS, Benchmark
+from multiceleba.benchmark.splits import SPLITS, TEST, split_codes
+from multiceleba.benchmark.table import Benchmark
 from multiceleba.datasets.recipe import (
     Recipe,
     attach_images,
@@ -22,17 +24,20 @@ from multiceleba.datasets.recipe import (
 )
 from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.files import read_limited
-from multiceleba.names import ID_COLUMNS, OFFICIAL, file_safe, fold
+from multiceleba.names import ID_COLUMNS, IMAGE_ENDING, OFFICIAL, file_safe, fold
 from multiceleba.sources.images import index_folder
 from multiceleba.tabular import read_table
 
+log = logging.getLogger(__name__)
+
 MAX_BYTES = 1 << 30
 MAX_VALUES = 1000
+_FEWEST_PEOPLE = 5  # in the test split
 _ROLES = {
     "image path": ID_COLUMNS,
     "split": ("split", "partition"),
     "target": ("target", "label", "class", "y"),
-    "person": ("person", "personid", "identity", "subject", "patient", "patientid"),
+    "person": ("person", "personid", "identity", "subject", "subjectid", "patient", "patientid"),
 }
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _RESERVED_NAMES = ("group", "cell", "image_id", "target", "file_name", "split")
@@ -46,17 +51,20 @@ def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
         raise UserError("Name the table's bias columns, such as --biases background,colour.")
     if recipe.ids or recipe.mirror or (recipe.seed is not None and recipe.guiding is None):
         raise UserError("With --table, --ids and --mirror do not apply, and --seed needs --guiding.")
-    raw = _read(path)
     wanted = [fold(bias) for bias in requested_names(recipe.biases)]
-    roles = _find_roles([column for column in raw.columns if fold(column) not in wanted], path, recipe.target)
+    raw = _read(path, [*wanted, fold(recipe.target or "")])
+    roles = _find_roles(raw[[column for column in raw if fold(column) not in wanted]], path, recipe.target)
     needed = [column for column in raw if column in roles.values() or fold(column) in wanted]
     _require_filled(raw[needed], roles["image path"], path)
 
     base, ids = _relative_paths(raw[roles["image path"]], recipe.source or path.parent, path)
+    for column in needed:
+        if column == roles["target"] or fold(column) in wanted:
+            _warn_of_merged_spellings(raw[column])
     target, targets = _encode(raw[roles["target"]], is_target=True)
     table = pd.DataFrame({"image_id": ids, "split": _splits(raw[roles["split"]], path), "target": targets})
     if "person" in roles:
-        table["person"] = pd.factorize(raw[roles["person"]], sort=True)[0]
+        table["person"] = _people(raw[roles["person"]], table["split"])
     attributes = []
     for column in raw.columns:
         if fold(column) in wanted or (column not in roles.values() and _is_candidate(raw[column])):
@@ -85,15 +93,16 @@ def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
 
 def _default_name(path: Path, recipe: Recipe, root: Path) -> str:
     """After the file. Many are called metadata.csv, so one must not replace another's benchmark."""
-    stem = re.sub(r"[^a-z0-9._]+", "-", path.stem.lower()).strip("-._") or "table"
+    chosen = [recipe.target or "", (recipe.biases or "") if recipe.guiding else ""]
+    stem = re.sub(r"[^a-z0-9._]+", "-", " ".join([path.stem, *chosen]).lower()).strip("-._") or "table"
     name = derived_name([stem], recipe.guiding or (), recipe.seed)
     if any(r.name == name and r.recipe.get("table") != str(path.absolute()) for r in store.records(root)):
         raise UserError(f"A benchmark named {name} was built from other files. Give this one a --name.")
     return name
 
 
-def _read(path: Path) -> pd.DataFrame:
-    known = {name for names in _ROLES.values() for name in names}
+def _read(path: Path, requested: list[str]) -> pd.DataFrame:
+    known = {name for names in (*_ROLES.values(), requested) for name in names if name}
     raw = read_table(read_limited(path, MAX_BYTES), str(path), known.__contains__)
     raw = raw.loc[:, raw.columns != ""].rename(columns=str)
     if len(twice := raw.columns[raw.columns.map(fold).duplicated()]):
@@ -101,15 +110,17 @@ def _read(path: Path) -> pd.DataFrame:
     return raw.apply(lambda column: column.str.strip().mask(column.str.strip().isin(_MISSING)))
 
 
-def _find_roles(columns: list[str], path: Path, target: str | None) -> dict[str, str]:
-    by_folded = {fold(column): column for column in columns}
+def _find_roles(raw: pd.DataFrame, path: Path, target: str | None) -> dict[str, str]:
+    by_folded = {fold(column): column for column in raw.columns}
     if target and fold(target) not in by_folded:
-        raise unknown_name("column", target, columns)
+        raise unknown_name("column", target, raw.columns)
     roles = {}
     for role, names in (_ROLES | ({"target": (fold(target),)} if target else {})).items():
         found = [by_folded[name] for name in names if name in by_folded]
         if role == "target" and len(found) > 1:
             raise UserError(f"In {path}, the target could be {' or '.join(found)}. Choose one with --target.")
+        if role == "image path":  # Beside the files' names, `image_id` is often a bare key.
+            found.sort(key=lambda column: not IMAGE_ENDING.search(str(raw[column].iloc[0]).lower()))
         if found:
             roles[role] = found[0]
         elif role != "person":
@@ -142,8 +153,7 @@ def _relative_paths(paths: pd.Series, folder: Path, origin: Path) -> tuple[Path,
 
 
 def _splits(column: pd.Series, path: Path) -> pd.Series:
-    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
-    codes = column.str.casefold().map(SPLIT_CODES).fillna(numbers.where(numbers.isin(range(len(SPLITS)))))
+    codes = split_codes(column)
     if len(unknown := column[codes.isna()]):
         raise UserError(
             f"{path} has {counted(len(unknown), 'row')} whose split is not train, val or test, "
@@ -153,6 +163,31 @@ def _splits(column: pd.Series, path: Path) -> pd.Series:
         if not (codes == code).any():
             raise UserError(f"{path} has no {split} rows. A benchmark needs train, val and test.")
     return codes.astype(np.int8)
+
+
+def _people(column: pd.Series, splits: pd.Series) -> np.ndarray:
+    tested = column[splits == TEST].drop_duplicates()
+    if len(tested) < _FEWEST_PEOPLE:
+        raise UserError(
+            f"The column {column.name} has {counted(len(tested), 'value')} in the test split, too few people "
+            "for the intervals to resample. Rename the column, and they resample images."
+        )
+    if len(shared := tested[tested.isin(column[splits != TEST])]):
+        log.warning(
+            "%s of %s in the test split, such as %r, occur in another split too. That can raise test scores.",
+            counted(len(shared), "value"), column.name, shared.iloc[0],
+        )  # fmt: skip
+    return pd.factorize(column, sort=True)[0]
+
+
+def _warn_of_merged_spellings(column: pd.Series) -> None:
+    spellings = column.drop_duplicates()
+    if len(merged := spellings[spellings.str.lower().duplicated()]):
+        log.warning(
+            "In %s, letter case is ignored: %r is one value with its other spelling.",
+            column.name,
+            merged.iloc[0],
+        )
 
 
 def _is_candidate(column: pd.Series) -> bool:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
 from multiceleba.benchmark.record import Attribute, find_attributes
+from multiceleba.benchmark.splits import TRAIN
 from multiceleba.benchmark.subsample import quotas_for_shares, subsample
 from multiceleba.errors import UserError, counted
 from multiceleba.names import fold, listed
@@ -44,7 +45,7 @@ def choose_biases(
     names = requested_names(request)
     if {fold(target.name), fold(target.original_name)} & set(map(fold, names)):
         raise UserError(f"{target.title} is the target, so it cannot be a bias too.")
-    train = table[table["split"] == 0]
+    train = table[table["split"] == TRAIN]
     biases = []
     for bias, (_, equals, value) in zip(find_attributes(attributes, names), parts, strict=True):
         if equals:
@@ -77,7 +78,7 @@ def with_biases(attributes: Sequence[Attribute], grouping: Grouping) -> tuple[At
 def with_shares(
     table: pd.DataFrame, grouping: Grouping, shares: Sequence[float], seed: int | None
 ) -> pd.DataFrame:
-    supply = grouping.cell_sizes(table[table["split"] == 0])
+    supply = grouping.cell_sizes(table[table["split"] == TRAIN])
     return subsample(table, grouping, quotas_for_shares(grouping, supply, shares), seed)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
+from multiceleba.benchmark.splits import TRAIN
 from multiceleba.datasets.celeba import NAMED_BIASES, TARGET
 from multiceleba.datasets.celeba_files import ATTRIBUTES, IMAGE_FOLDER, IMAGE_SIZE, SYNTHETIC_MARK, image_name
 
@@ -22,7 +23,7 @@ def draw_labels(sizes: tuple[int, int, int], guiding: float, rng: np.random.Gene
     labels = pd.DataFrame((rng.random((count, len(rates))) < rates).astype(int), columns=list(ATTRIBUTES))
     labels["split"] = np.repeat([0, 1, 2], sizes)
     for bias in NAMED_BIASES[:2]:
-        guides = rng.random(count) < np.where(labels["split"] == 0, guiding, 0.5)
+        guides = rng.random(count) < np.where(labels["split"] == TRAIN, guiding, 0.5)
         values = np.array(bias.guiding)[labels[TARGET.name]]
         labels[bias.original_name] = np.where(guides, values, 1 - values)
     return labels

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from multiceleba.benchmark.table import Split
-from multiceleba.datasets.celeba_files import HOME_PAGE
+from multiceleba.datasets.celeba_download import HOME_PAGE
 from multiceleba.files import to_json
 from multiceleba.names import OFFICIAL
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from multiceleba.benchmark import store
-from multiceleba.benchmark.table import Benchmark, Biases
+from multiceleba.benchmark.table import Biases
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, resolve_root
-from multiceleba.names import OFFICIAL, file_safe
+from multiceleba.names import OFFICIAL
 from multiceleba.scoring.matching import match_predictions
 from multiceleba.scoring.scores import RESAMPLES, Report, score
 
@@ -55,7 +55,12 @@ class MultiCelebA:
         *,
         benchmark: str = OFFICIAL,
     ) -> None:
-        opened = _open_or_build(benchmark, root) if download else store.load(benchmark, root)
+        if download:
+            from multiceleba.datasets.building import load_or_build
+
+            opened = load_or_build(benchmark, resolve_root(root))
+        else:
+            opened = store.load(benchmark, root)
         self.split = opened.split(split, biases)
         self.transform = transform
         self.classes = list(self.split.grouping.target.values)
@@ -129,18 +134,3 @@ class MultiCelebA:
         if not predictions:
             raise UserError("Pass the predictions to score.")
         return score(self.split, [match_predictions(run, self.split) for run in predictions], resamples)
-
-
-def _open_or_build(name: str, root: PathLike | None) -> Benchmark:
-    from multiceleba.datasets import celeba, published
-    from multiceleba.datasets.recipe import Recipe
-
-    name = file_safe(name)
-    if name != OFFICIAL and name not in published.summaries():
-        return store.load(name, root)
-    if store.path_of(name, root).exists() and (built := store.load(name, root)).record.images:
-        return built
-    home = resolve_root(root)
-    benchmark = celeba.build(Recipe(), home) if name == OFFICIAL else published.build(name, Recipe(), home)
-    store.save(store.in_place_of_earlier(benchmark, root), root)
-    return benchmark

@@ -80,7 +80,7 @@ class PixelCache:
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
-        self._slots = np.full(len(decoder), -1)
+        self._slots = np.full(len(decoder), -1, dtype=np.int64)
         self._used = 0
         self._is_full = False
         self._lock = threading.Lock()

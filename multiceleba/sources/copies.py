@@ -4,15 +4,14 @@ import os
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from multiceleba.errors import UserError
 from multiceleba.files import existing, read_limited
-from multiceleba.sources.images import FoundImages, extract, index_folder, index_zip, open_zip
+from multiceleba.sources.archives import MAX_LIST_BYTES, extract, zip_members
+from multiceleba.sources.images import FoundImages, index_folder, index_zip
 
-MAX_LIST_BYTES = 512 << 20
-"""The size limit of a data set's label files."""
 _DEPTH = 8  # kagglehub's cache is the deepest layout.
 
 
@@ -32,7 +31,7 @@ class Copy:
         self.path = existing(path).absolute()
         self._image_folder = image_folder
         self._skipped = skipped
-        self._listings: dict[Path, list[zipfile.ZipInfo]] = {}
+        self._members = cache(zip_members)
         found = next(
             (p for p in self._walk(self.path) if p.stem.lower() == anchor and p.suffix != ".zip"), None
         )
@@ -50,10 +49,10 @@ class Copy:
                 if path.name.lower() in names
             ]
         return [
-            FoundFile(f"{member.filename} in {archive}", partial(extract, archive, member, MAX_LIST_BYTES))
+            FoundFile(f"{path} in {archive}", partial(extract, archive, member))
             for archive in self._archives()
-            for member in self._members(archive)
-            if member.filename.rpartition("/")[2].lower() in names
+            for path, member in self._members(archive).items()
+            if path.rpartition("/")[2].lower() in names
         ]
 
     def images(self) -> FoundImages | None:
@@ -97,16 +96,10 @@ class Copy:
             if is_ours and path.suffix.lower() == ".zip" and path.is_file():
                 yield path
 
-    def _members(self, archive: Path) -> list[zipfile.ZipInfo]:
-        if archive not in self._listings:
-            with open_zip(archive) as opened:
-                self._listings[archive] = opened.infolist()
-        return self._listings[archive]
-
     def _zipped_images(self, archive: Path) -> dict[str, zipfile.ZipInfo]:
         members = {}
-        for member in self._members(archive):
-            folder, _, name = member.filename.rpartition("/")
+        for path, member in self._members(archive).items():
+            folder, _, name = path.rpartition("/")
             if _is_image(name) and (not folder or folder.lower().endswith(self._image_folder)):
                 members[name] = member
             elif name.lower() == f"{self._image_folder}.zip":

@@ -16,7 +16,6 @@ import pandas as pd
 from PIL import Image
 
 from multiceleba.errors import UserError
-from multiceleba.files import check_size
 
 ZIP_COLUMNS = ["zip_offset", "zip_size", "zip_crc"]
 ARRAY_COLUMN = "array_row"
@@ -38,25 +37,6 @@ class FoundImages:
     path: Path
     index: pd.DataFrame
     """A row for each image, by id, with its place in a zip or an array, or its size in a folder."""
-
-
-def open_zip(path: Path) -> zipfile.ZipFile:
-    try:
-        return zipfile.ZipFile(path)
-    except zipfile.BadZipFile:
-        with path.open("rb") as file:
-            what = "cut short or damaged" if file.read(2) == b"PK" else "a web page or another kind of file"
-        raise UserError(f"{path} is not a whole zip: it is {what}. Download it again.") from None
-
-
-def extract(archive: Path, member: zipfile.ZipInfo, limit: int) -> bytes:
-    """A member's bytes. One that unpacks to more than `limit` is refused unread."""
-    check_size(member.file_size, limit, f"{member.filename} in {archive}")
-    try:
-        with open_zip(archive) as opened:
-            return opened.read(member)
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{member.filename} in {archive} is damaged: {error}") from error
 
 
 def index_zip(archive: Path, members: dict[str, zipfile.ZipInfo]) -> FoundImages:

@@ -1,11 +1,8 @@
 """A user's copy of a data set as a tree of files, whether it is a folder, a zip or a tar."""
 
-import hashlib
 import io
 import os
-import tarfile
 import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -14,14 +11,12 @@ from pathlib import Path
 import pandas as pd
 
 from multiceleba.errors import UserError
-from multiceleba.files import check_size, existing, new_file, read_limited, unpacked
+from multiceleba.files import existing, read_limited, unpacked
 from multiceleba.names import fold
-from multiceleba.sources.copies import MAX_LIST_BYTES
-from multiceleba.sources.images import FoundImages, extract, index_folder, index_zip, open_zip
+from multiceleba.sources.archives import MAX_LIST_BYTES, extract, tar_as_zip, zip_members
+from multiceleba.sources.images import FoundImages, index_folder, index_zip
 from multiceleba.tabular import read_table
 
-MAX_TAR_BYTES = 32 << 30
-"""The size limit of a tar's contents."""
 _DEPTH = 6
 
 Fits = Callable[["Tree"], object]
@@ -49,7 +44,7 @@ class Tree:
         """A tar is copied into a zip under `root`. Any file but an archive stands for its folder."""
         path = existing(path).absolute()
         if path.is_file() and path.name.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")):
-            path = _as_zip(path, root / "downloads")
+            path = tar_as_zip(path, root / "downloads")
         if path.suffix.lower() in (".7z", ".rar", ".zst"):
             raise UserError(f"{path} is neither a zip nor a tar. Unpack it.")
         if path.is_file() and path.suffix.lower() == ".zip":
@@ -126,7 +121,7 @@ class Tree:
         name = self.child(name) or name
         if self._listing is None:
             return read_limited(self.path / name, MAX_LIST_BYTES)
-        data = extract(self.path, self._listing.members[self._inside + name], MAX_LIST_BYTES)
+        data = extract(self.path, self._listing.members[self._inside + name])
         return unpacked(io.BytesIO(data), MAX_LIST_BYTES, name)
 
     def table(self, name: str, *columns: str) -> pd.DataFrame:
@@ -163,10 +158,7 @@ def _loosely(name: str) -> str:
 
 
 def _list_zip(path: Path) -> _Listing:
-    with open_zip(path) as archive:
-        members = {
-            m.filename.replace("\\", "/").removeprefix("./"): m for m in archive.infolist() if not m.is_dir()
-        }
+    members = zip_members(path)
     children: dict[str, dict[str, bool]] = defaultdict(dict)
     for name in members:
         *folders, file = name.split("/")
@@ -176,26 +168,3 @@ def _list_zip(path: Path) -> _Listing:
             inside += f"{folder}/"
         children[inside][file] = False
     return _Listing(members, children)
-
-
-def _as_zip(path: Path, folder: Path) -> Path:
-    """A tar cannot be read in place. Its names only ever become a zip's names, so none can lead elsewhere."""
-    status = path.stat()
-    mark = hashlib.sha256(f"{path}{status.st_size}{status.st_mtime_ns}".encode()).hexdigest()[:8]
-    target = folder / f"{path.name.partition('.')[0]}-{mark}.zip"
-    if target.exists():
-        return target
-    try:
-        with (
-            new_file(target) as file,
-            zipfile.ZipFile(file, "w") as copy,
-            tarfile.open(path, "r|*") as archive,
-        ):
-            for member in archive:
-                if member.isfile() and (content := archive.extractfile(member)):
-                    check_size(member.size, MAX_LIST_BYTES, f"{member.name} in {path}")
-                    check_size(file.tell() + member.size, MAX_TAR_BYTES, path)
-                    copy.writestr(zipfile.ZipInfo(member.name), content.read())
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise UserError(f"{path} is not a whole tar file ({error}). Download it again.") from None
-    return target

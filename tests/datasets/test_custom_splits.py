@@ -25,6 +25,13 @@ def test_the_rule_gives_the_known_counts(real_celeba, cli, tmp_path, biases, ima
     assert ("with no image" in printed) == (all_conflicting == 0)
 
 
+def test_another_target_is_a_custom_split_even_if_the_papers_values_guide_it(real_celeba, cli):
+    cli("build", "--source", real_celeba, "--labels-only", "--target", "Blond_Hair", "--biases", "gender")
+    assert store.built_names(None) == ["celeba-blond_hair-gender0-0.953"]
+    train = MultiCelebA(benchmark="celeba-blond_hair-gender0-0.953").metadata
+    assert train.groupby("target")["gender"].mean().tolist() == pytest.approx([0.953, 0.047], abs=1e-3)
+
+
 def test_a_later_build_finds_the_copy_again(real_celeba, cli):
     cli("build", "--source", real_celeba, "--labels-only")
     cli(

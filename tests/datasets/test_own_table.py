@@ -8,6 +8,8 @@ from PIL import Image
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
+from multiceleba.scoring.matching import match_predictions
+from multiceleba.scoring.prediction_files import predictions_csv
 from reference_training import train
 
 SHAPES, COLOURS = ["circle", "square", "star"], ["red", "green", "blue"]
@@ -65,6 +67,8 @@ def test_as_people_save_it(table, cli, tmp_path):
         "\ufeffMy shapes\n\n"
         + table.sample(frac=1, random_state=0).to_csv(sep="\t", index=False)
         + "\t\t\t\n",
+        '"My shapes\n2024",,,\n' + table.to_csv(index=False),
+        table.assign(image_id=table.index).to_csv(index=False).replace("path", "file", 1),
         shouted.rename(columns={"path": "Image Path", "label": "LABEL"}).to_csv(index=False),
         table.assign(path=table["path"].str.replace("/", "\\"), blurred=table["blurred"] * 1.0).to_csv(
             index=False
@@ -93,6 +97,7 @@ def test_as_people_save_it(table, cli, tmp_path):
         ),
         (lambda t: t.replace({"images/star/0.png": "gone.png"}), "lacks 1 of the 360 images"),
         (lambda t: t.rename(columns={"colour": "color"}), "Did you mean color"),
+        (lambda t: t.assign(subject="shapes"), "subject has 1 value in the test split"),
     ],
 )
 def test_a_flawed_table_is_refused_with_its_cause(table, cli_error, spoil, message):
@@ -106,6 +111,37 @@ def test_classes_that_are_numbers_keep_their_meaning(table, cli):
     test, truth = MultiCelebA(benchmark="shapes", split="test"), table[table["split"] == "test"]
     assert test.evaluate(truth.rename(columns={"label": "prediction"}), resamples=1)["worst"] == 100
     assert test.evaluate(test.metadata["target"].to_numpy(), resamples=1)["worst"] == 100
+
+
+def test_numbers_among_named_classes_are_names(table, cli):
+    table["label"] = table["label"].map({"circle": "1", "square": "2", "star": "3+"})
+    fingerprint(cli, table.to_csv(index=False))
+    test, truth = MultiCelebA(benchmark="shapes", split="test"), table[table["split"] == "test"]
+    assert test.evaluate(truth.rename(columns={"label": "prediction"}), resamples=1)["worst"] == 100
+    assert test.evaluate(test.metadata["target"].to_numpy(), resamples=1)["worst"] == 100
+
+
+def test_our_own_files_are_read_back_even_if_positions_look_like_classes(table, cli):
+    table["label"] = table["label"].map({"circle": 1, "square": 2, "star": 3})
+    fingerprint(cli, table.to_csv(index=False))
+    test = store.load("shapes").split("test")
+    Path("p.csv").write_bytes(predictions_csv(test, np.ones(len(test), dtype=int)))
+    assert set(match_predictions("p.csv", test)) == {1}
+
+
+def test_a_row_of_ys_is_no_header_and_each_target_has_its_own_name(table, cli):
+    yes = np.where(table.index // 6 % 2, "N", "Y")
+    table.drop(columns="label").assign(a=yes, b=yes, c=yes, d=yes, e=yes).to_csv("shapes.csv", index=False)
+    for target in "ab":
+        cli("build", "--table", "shapes.csv", "--target", target, "--biases", "blurred")
+    assert store.built_names(None) == ["shapes-a", "shapes-b"]
+
+
+def test_people_in_several_splits_and_merged_spellings_are_reported(table, cli, caplog):
+    shouted = table["colour"].where(table.index < 300, table["colour"].str.upper())
+    fingerprint(cli, table.assign(patient=table.index % 20, colour=shouted).to_csv(index=False))
+    assert "20 values of patient in the test split" in caplog.text
+    assert "In colour, letter case is ignored" in caplog.text
 
 
 def test_true_and_false_mean_nothing_for_named_classes(table, cli):

@@ -3,6 +3,7 @@
 import io
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,6 +88,16 @@ def kaggle_zip(copy):
     return copy.parent / "download (1).zip"
 
 
+def zipped_on_windows(copy):
+    with (
+        zipfile.ZipFile(kaggle_zip(copy)) as source,
+        zipfile.ZipFile(copy.parent / "windows.zip", "w") as target,
+    ):
+        for name in source.namelist():
+            target.writestr(name.replace("/", "\\"), source.read(name))
+    return copy.parent / "windows.zip"
+
+
 def half_unpacked(copy):
     with zipfile.ZipFile(copy / ZIP) as archive:
         archive.extractall(copy, archive.namelist()[:50])
@@ -122,6 +133,7 @@ LAYOUTS = {
     "kaggle": kaggle,
     "kagglehub": kagglehub,
     "kaggle zip": kaggle_zip,
+    "zipped on Windows": zipped_on_windows,
     "csv with semicolons and LF": lambda copy: as_csv(copy, ";", "\n"),
     "half unpacked": half_unpacked,
     "unpacked beside a broken zip": unpacked_beside_a_broken_zip,
@@ -169,6 +181,15 @@ def test_a_flawed_copy_is_refused_with_its_cause(copy, message):
     FLAWS[message](copy)
     with pytest.raises(UserError, match=message):
         build(copy)
+
+
+def test_a_zip_that_python_cannot_inflate_is_to_be_unpacked(copy):
+    with zipfile.ZipFile(kaggle_zip(copy), "a") as archive:
+        for member in archive.infolist():
+            member.compress_type = 9  # Deflate64, as Windows uses for large files
+        archive.writestr("readme", "")
+    with pytest.raises(UserError, match="unusual compression"):
+        build(Path(archive.filename))
 
 
 def test_missing_images_are_counted_unless_partial(copy, clean):

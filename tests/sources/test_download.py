@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from multiceleba import MultiCelebA, UserError
-from multiceleba.datasets import celeba_files
+from multiceleba.datasets import celeba_download
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.sources.download import RemoteFile, fetch
 
@@ -81,7 +81,7 @@ def test_drive_comes_last_and_is_verified(remote, tmp_path, monkeypatch):
 def test_when_all_fail_each_reason_and_the_way_out_are_given(remote, tmp_path, monkeypatch):
     stub_gdown(monkeypatch, RuntimeError("Too many users"))
     with pytest.raises(UserError) as caught:
-        celeba_files.download([remote("quota", "missing", "wrong", drive_id="id")], tmp_path)
+        celeba_download.download([remote("quota", "missing", "wrong", drive_id="id")], tmp_path)
     for reason in ("web page", "HTTP 404", "SHA-256", "Too many users", "by hand", "--source"):
         assert reason in str(caught.value)
     assert not (tmp_path / "data.bin").exists()
@@ -96,11 +96,13 @@ def test_concurrent_fetches_download_once(remote, server, tmp_path):
 
 def test_the_hub_comes_first_at_its_pinned_revision_and_honours_hf_endpoint(monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:1/")
-    for remote in celeba_files.remote_files():
+    for remote in celeba_download.remote_files():
         revision = "35ebb31405e9da028409199a494f2e77eb10f253"
         assert remote.urls[0] == f"http://127.0.0.1:1/datasets/Yuehao/celeba/resolve/{revision}/{remote.name}"
         assert remote.drive_id
-    assert all(len(r.urls) == 1 and not r.drive_id for r in celeba_files.remote_files("http://127.0.0.1:1"))
+    assert all(
+        len(r.urls) == 1 and not r.drive_id for r in celeba_download.remote_files("http://127.0.0.1:1")
+    )
 
 
 def test_build_from_a_mirror_shows_the_terms_once(real_celeba, server, cli, caplog, expected):
@@ -112,15 +114,17 @@ def test_build_from_a_mirror_shows_the_terms_once(real_celeba, server, cli, capl
     assert len(MultiCelebA()) == expected["sizes"]["train"]
 
 
-def test_download_true_fetches_all_four_files_and_builds(real_celeba, server, monkeypatch):
+def test_download_true_fetches_all_four_files_and_builds(real_celeba, server, cli, monkeypatch):
     server.files = {path.name: path.read_bytes() for path in real_celeba.iterdir() if path.is_file()}
     remotes = [
         RemoteFile(name, len(data), hashlib.sha256(data).hexdigest(), (f"{server.url('good')}/{name}",))
         for name, data in server.files.items()
     ]
-    monkeypatch.setattr(celeba_files, "remote_files", lambda mirror: remotes)
+    monkeypatch.setattr(celeba_download, "remote_files", lambda mirror: remotes)
     # The test data has only some of the images.
-    monkeypatch.setattr("multiceleba.datasets.recipe.Recipe", partial(Recipe, partial=True))
-    assert MultiCelebA(split="val", download=True)[0][0].size == (178, 218)
+    monkeypatch.setattr("multiceleba.datasets.building.Recipe", partial(Recipe, partial=True))
+    cli("build", "--labels-only", "--biases", "gender,age,mouth")
+    val = MultiCelebA(split="val", download=True)
+    assert (val[0][0].size, val.biases) == ((178, 218), ["gender", "age", "mouth"])
     MultiCelebA(download=True)
     assert len(server.requests) == len(remotes)

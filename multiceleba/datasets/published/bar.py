@@ -6,7 +6,8 @@ import msgspec
 import pandas as pd
 
 from multiceleba.benchmark.record import Attribute, Preprocessing
-from multiceleba.datasets.data_set import TEST, TRAIN, Contents, DataSet
+from multiceleba.benchmark.splits import TEST, TRAIN
+from multiceleba.datasets.data_set import Contents, DataSet
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
 from multiceleba.sources.tree import Tree

@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from multiceleba.benchmark.record import Attribute, Preprocessing
-from multiceleba.datasets.data_set import CDVG_RECIPE, TEST, TRAIN, Contents, DataSet
+from multiceleba.benchmark.splits import TEST, TRAIN
+from multiceleba.datasets.data_set import CDVG_RECIPE, Contents, DataSet
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
 from multiceleba.sources.tree import Tree

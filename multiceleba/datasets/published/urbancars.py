@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from multiceleba.benchmark.record import Attribute, Preprocessing
-from multiceleba.datasets.data_set import TEST, TRAIN, VAL, Contents, DataSet, numbered
+from multiceleba.benchmark.splits import TEST, TRAIN, VAL
+from multiceleba.datasets.data_set import Contents, DataSet, numbered
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
 from multiceleba.sources.tree import Tree

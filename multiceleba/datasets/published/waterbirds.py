@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from multiceleba.benchmark.record import Attribute, Preprocessing
+from multiceleba.benchmark.splits import split_codes
 from multiceleba.datasets.data_set import Contents, DataSet, numbered
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
@@ -29,9 +30,10 @@ def read(recipe: Recipe, root: Path) -> Contents:
     tree = Tree.open(source, root).find("metadata.csv", called="waterbirds", fits=_lists_birds)
     columns = {"img_filename": "image_id", "split": "split", "y": "target", "place": PLACE.column}
     table = tree.table("metadata.csv", *columns).rename(columns=columns)
-    numbers = table.columns[1:]
+    numbers = table.columns[2:]
     table[numbers] = table[numbers].apply(pd.to_numeric, errors="coerce")
-    if len(wrong := table["image_id"][~table["split"].isin([0, 1, 2])]):
+    table["split"] = split_codes(table["split"])
+    if len(wrong := table["image_id"][table["split"].isna()]):
         raise UserError(f"In {tree}, the split of {wrong.iloc[0]} is not 0, 1 or 2.")
     return Contents.in_tree(table, tree)
 
