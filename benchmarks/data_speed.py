@@ -70,7 +70,7 @@ def scoring(root):
     test = MultiCelebA(root, "test")
     truth, cells = test.split.targets, test.split.cells
     predicted = np.where(np.random.default_rng(0).random(len(test)) < 0.8, truth, 1 - truth)
-    (root / "p.csv").write_bytes(predictions_csv(test.split.ids, predicted))
+    (root / "p.csv").write_bytes(predictions_csv(test.split, predicted))
     pandas = seconds(lambda: python("-c", "import pandas"), repeats=9)
     command = seconds(lambda: python("-m", "multiceleba.evaluate", root / "p.csv", "--root", root), repeats=9)
     print(f"evaluate command: {command:.2f} s; import pandas {pandas:.2f} s; {command / pandas:.2f}x as long")

@@ -56,7 +56,7 @@ def analyze(
     if not built.record.attributes:
         raise UserError(f"{built.record.title} has no bias labels, so there is nothing to analyse.")
     screened = screen(built.split("train", biases))
-    out = out or Path("analysis", built.record.name + "-screen" * (not probe))
+    out = out or Path("analysis", built.record.folder_name + "-screen" * (not probe))
     preference = None
     if probe:
         from reference_training.probe import run_probe

@@ -70,6 +70,8 @@ def add(
     if any(path.is_dir() for path in paths):
         from reference_training.submission import describe_runs
 
+        if seeds:
+            raise UserError("Run folders know their seeds, so leave out --seeds.")
         known, paths = describe_runs(paths, built.record)
     labels = (
         None

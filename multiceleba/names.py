@@ -13,6 +13,7 @@ ID_COLUMNS = (
     "imgid", "imageids", "image", "img", "file", "name", "id", "ids",
 )  # fmt: skip
 """What a column of images may be called, folded, the most telling first."""
+IMAGE_ENDING = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?)$")
 
 
 def fold(name: object) -> str:

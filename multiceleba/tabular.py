@@ -35,13 +35,14 @@ def read_table(
         raise UserError(f"{origin} has no rows.")
 
     stream.seek(0)
+    for _ in range(first):  # pandas' `skiprows` counts records, and a title cell may span lines.
+        stream.readline()
     names = [] if header is None else rows[header]
     width = max(len(row) for row in [names, *rows[first:]])
     try:
         table = pd.read_csv(
             stream,
             sep=r"\s+" if separator == " " else separator,
-            skiprows=first,
             names=range(width),
             dtype=str if as_text else None,
             keep_default_na=False,
@@ -50,7 +51,7 @@ def read_table(
             low_memory=False,
         ).dropna(how="all")
     except pd.errors.ParserError as error:
-        raise UserError(f"{origin} is not a table with the same columns in every row: {error}") from error
+        raise UserError(f"{origin} does not have the same columns in every data row: {error}") from error
     return _name_columns(table.reset_index(drop=True), names, origin)
 
 
@@ -62,6 +63,8 @@ def inert_path(path: str) -> str:
 def decode_text(data: bytes, origin: str) -> str:
     if is_web_page(data):
         raise UserError(f"{origin} is a web page, as a failed download leaves behind. Download it again.")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UserError(f"{origin} is a spreadsheet or an archive, which is not read. Save it as CSV.")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -84,8 +87,12 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _header_line(rows: list[list[str]], is_column_name: Callable[[str], bool]) -> int | None:
-    known = [sum(is_column_name(fold(cell)) for cell in row) for row in rows]
+    known = [_known_names(row, is_column_name) for row in rows]
     return known.index(max(known)) if any(known) else None
+
+
+def _known_names(row: list[str], is_column_name: Callable[[str], bool]) -> int:
+    return sum(map(is_column_name, set(map(fold, row))))
 
 
 def _fit(rows: list[list[str]], is_column_name: Callable[[str], bool]) -> tuple[int, int]:
@@ -94,7 +101,7 @@ def _fit(rows: list[list[str]], is_column_name: Callable[[str], bool]) -> tuple[
     if header is not None:
         excess = [len(row) - len(rows[header]) for row in rows[header + 1 :] if any(row)]
         if 2 * (excess.count(0) + excess.count(1)) >= len(excess):
-            return sum(is_column_name(fold(cell)) for cell in rows[header]), excess.count(0)
+            return _known_names(rows[header], is_column_name), excess.count(0)
     return 0, sum(len(row) > 1 for row in rows)
 
 
@@ -110,10 +117,11 @@ def _name_columns(table: pd.DataFrame, names: list[str], origin: str) -> pd.Data
     if not names:
         return table.loc[:, filled].set_axis(range(filled.sum()), axis="columns")
     unnamed = len(filled) - len(names)
-    if unnamed == 1 and filled[-1]:  # R's and CelebA's headers leave out the first column.
+    if unnamed == 1 and table.iloc[:, -1].notna().mean() > 0.5:  # R and CelebA do not name the first column.
         names = ["", *names]
     elif filled[len(names) :].any():
-        raise UserError(f"{origin} has {len(names)} names in its header and {len(filled)} values in a row.")
+        row = table.index[table.iloc[:, len(names) :].notna().any(axis="columns")][0] + 1
+        raise UserError(f"{origin} has {len(names)} names in its header, and more values in data row {row}.")
     else:
         names = names + [""] * unnamed
     table = table.set_axis(names, axis="columns")

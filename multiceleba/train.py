@@ -20,7 +20,7 @@ class Options:
     method: Annotated[str, tyro.conf.arg(metavar="NAME")] = "moo"
     """See `multiceleba list`, or give a Python file. With it, --help shows the method's own settings."""
     preset: Preset = "paper"
-    """paper is meant for a GPU. quick takes about five minutes on two cores."""
+    """paper is meant for a GPU. quick takes minutes on two cores."""
     out: Annotated[
         Path | None,
         tyro.conf.arg(metavar="DIR", help_behavior_hint="(default: runs/[BENCHMARK/]METHOD-PRESET-seedN)"),

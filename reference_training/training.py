@@ -144,7 +144,7 @@ def _complete(
     scores: dict[str, Any] = {"selected_step": loop.progress.best_step}
     for split, examples in ((val, context.val), (test, Examples(test, config, context.hardware, False))):
         classes = examples.outputs(model).argmax(dim=1).cpu().numpy()
-        write_atomically(folder.predictions(split.name), predictions_csv(split.ids, classes))
+        write_atomically(folder.predictions(split.name), predictions_csv(split, classes))
         scores[split.name] = score(split, [classes]).to_dict()
     write_atomically(folder.scores, to_json(scores))
 

@@ -80,7 +80,8 @@ def _interval_note(report: Report) -> str:
 
 def _label(metric: str, report: Report) -> str:
     label = "all-conflicting group" if metric == "C" else metric.replace("reliance_", "reliance on ")
-    return label + " (standard)" * (metric == report.metric != "unbiased")
+    scored = report.settings[0].conflicting if metric == "C" else metric
+    return label + " (standard)" * (scored == report.metric != "unbiased")
 
 
 def _lookup(metrics: dict[str, Estimate], name: str) -> str:

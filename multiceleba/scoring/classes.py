@@ -59,15 +59,30 @@ def _spellings(target: Attribute) -> dict[str, int]:
     return {word: code for word, code in pairs if uses[word] == 1}
 
 
-def _numbering(target: Attribute, seen: set[float]) -> dict[float, int]:
-    """What numbers mean: class positions, or the raw files' own numbers, such as CelebA's -1 and 1."""
-    codes = {float(code): code for code in range(len(target.values))}
-    own = {number: code for code, number in enumerate(target.numbers)}
+def are_positions_ambiguous(target: Attribute) -> bool:
+    """Whether a number could be one class's position and another's value, as with the classes 1 and 2."""
+    return any(n != code and n in range(len(target.values)) for n, code in _own_numbers(target).items())
+
+
+def _own_numbers(target: Attribute) -> dict[float, int]:
+    """The raw files' numbers for the classes, such as CelebA's -1 and 1, or the 1 and 2 of 1, 2 and 3+."""
+    numbers = target.numbers or _numbers(pd.Series(target.values))
+    return {float(number): code for code, number in enumerate(numbers) if not np.isnan(number)}
+
+
+def _positions(target: Attribute) -> dict[float, int]:
+    return {float(code): code for code in range(len(target.values))}
+
+
+def _numbering(target: Attribute, seen: set[float], among_names: bool = False) -> dict[float, int]:
+    """What numbers mean: class positions, or the raw files' own numbers."""
+    codes, own = _positions(target), _own_numbers(target)
     if not own or not seen <= own.keys():
         return codes
-    if seen <= codes.keys() and any(own[number] != codes[number] for number in seen):
+    if not among_names and seen <= codes.keys() and any(own[number] != codes[number] for number in seen):
         raise UserError(
-            f"Its numbers could be class positions or values of {target.name}. Use {target.values}."
+            f"Its numbers could be class positions or values of {target.name}. Use {target.values}, or for "
+            f"positions name the column `{columns.PREDICTED_POSITION}`."
         )
     return own
 
@@ -76,8 +91,11 @@ def _from_labels(column: pd.Series, target: Attribute) -> np.ndarray:
     _require_filled(column)
     codes, found = pd.factorize(column.astype(str))
     numbers = _numbers(pd.Series(found))
-    words, numbering = _spellings(target), _numbering(target, set(numbers[~np.isnan(numbers)]))
-    exact = {value: code for code, value in enumerate(target.values)}
+    if fold(column.name) == fold(columns.PREDICTED_POSITION):
+        numbering = _positions(target)
+    else:
+        numbering = _numbering(target, set(numbers[~np.isnan(numbers)]), bool(np.isnan(numbers).any()))
+    words, exact = _spellings(target), {value.lower(): code for code, value in enumerate(target.values)}
     classes = np.array(
         [
             exact.get(text.strip().lower(), words.get(fold(text), -1))

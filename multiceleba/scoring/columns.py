@@ -8,8 +8,10 @@ POSITION_NAMES = ("", "index", "idx", "row", "unnamed0", "level0")
 """What pandas and others call a row number. An unnamed index may hold ids instead."""
 LABEL_NAMES = ("label", "labels", "class")
 """These may as well hold the truth, so they count as predictions only if nothing else does."""
+PREDICTED_POSITION = "predicted_index"
+"""Its numbers count the classes from 0, even if the classes are themselves numbers."""
 
-_PREDICTION = re.compile(r"y?(pred|preds|prediction|predictions|predicted|hat)(y|label|class|target)?")
+_PREDICTION = re.compile(r"y?(pred|preds|prediction|predictions|predicted|hat)(y|label|class|target|index)?")
 _SCORE = re.compile(
     r"y?(?:pred|predicted)?(logits?|probability|probabilities|proba|probs?|p)(?:of)?(?:class)?(.*)"
 )

@@ -72,7 +72,7 @@ def write_entry(folder: Path, description: Description, files: Sequence[Path], b
     with new_folder(folder) as draft:
         (draft / _DESCRIPTION_FILE).write_bytes(to_json(description))
         for seed, classes in zip(description.seeds, entry.runs, strict=True):
-            data = predictions_csv(ranking_split(benchmark).ids, classes)
+            data = predictions_csv(ranking_split(benchmark), classes)
             _predictions_path(draft, seed).write_bytes(gzip.compress(data, mtime=0))
     return entry
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from multiceleba.benchmark.table import SPLITS, Split
+from multiceleba.benchmark.splits import SPLITS
+from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError, counted
-from multiceleba.names import ID_COLUMNS, fold
+from multiceleba.names import ID_COLUMNS, IMAGE_ENDING, fold
 from multiceleba.scoring import columns
 from multiceleba.scoring.classes import may_be_truth, predicted_classes
 from multiceleba.scoring.prediction_files import as_table, read_predictions
 
-_EXTENSION = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?)$")
 _PRINTED = re.compile(r"b?(['\"])(.*)\1|tensor\((.*)\)")
 _NUMBER = re.compile(r"(\d+)(\.0*)?")
 _SCIENTIFIC = re.compile(r"\d\.\d{9,}e\+\d\d")  # as NumPy's savetxt writes numbers
@@ -46,14 +46,28 @@ def _match(table: pd.DataFrame, split: Split) -> np.ndarray:
         classes, used = _by_position(table, split)
     else:
         ids = table[id_column]
-        order = np.argsort(_rows(ids, index, split))
-        classes, used = predicted_classes(
-            table.drop(columns=[id_column]).set_axis(ids), split.grouping.target
-        )
-        classes = classes[order]
+        rows = table.drop(columns=[id_column]).set_axis(ids).iloc[np.argsort(_rows(ids, index, split))]
+        classes, used = predicted_classes(rows, split.grouping.target)
+        if len(used) == 1 and columns.is_score(str(used[0])):
+            _refuse_rival_labels(rows, classes, str(used[0]), split)
     if may_be_truth(used[0], split.grouping.target) and np.array_equal(classes, split.targets):
         raise UserError(f"Its column {used[0]!r} holds the true classes. Add a `prediction` column.")
     return classes
+
+
+def _refuse_rival_labels(rows: pd.DataFrame, classes: np.ndarray, score: str, split: Split) -> None:
+    """`logits.max(1)` gives a label and that label's score, which says nothing about class 1."""
+    target = split.grouping.target
+    for name in (name for name in rows.columns if may_be_truth(name, target)):
+        try:
+            labels = predicted_classes(rows[[name]], target)[0]
+        except UserError:  # They are no classes, so no rival.
+            continue
+        if not (np.array_equal(labels, classes) or np.array_equal(labels, split.targets)):
+            raise UserError(
+                f"Its column {name!r} is not the truth, and disagrees with {score!r}. Name it `prediction`, "
+                "or remove it."
+            )
 
 
 def _spelling(name: str) -> str:
@@ -78,11 +92,15 @@ def _id_column(table: pd.DataFrame, index: "_IdIndex") -> Any:
         # Row numbers can equal numeric ids by chance, so numbers must be called ids, or be no row number.
         is_position = name not in named and pd.to_numeric(sample, errors="coerce").lt(len(table)).all()
         if is_distinct and not is_position and (index.find(sample) != -1).mean() > 0.5:
+            if name == "" and named:
+                raise UserError(
+                    f"Its ids are in a column without a name, and not under {named[0]!r}. Name every column."
+                )
             return name
     if named:
         return named[0]
     first = [str(value) for value in table.iloc[:50, 0]] if table.shape[1] > 1 else []
-    return table.columns[0] if any(_EXTENSION.search(text.lower()) for text in first) else None
+    return table.columns[0] if any(IMAGE_ENDING.search(text.lower()) for text in first) else None
 
 
 def _by_position(table: pd.DataFrame, split: Split) -> tuple[np.ndarray, list[object]]:
@@ -184,7 +202,7 @@ def _path_parts(text: str) -> tuple[str, ...]:
     text = text.strip().casefold()
     if printed := _PRINTED.fullmatch(text):
         text = printed[2] or printed[3] or ""
-    *folders, name = _EXTENSION.sub("", text).replace("\\", "/").split("/")
+    *folders, name = IMAGE_ENDING.sub("", text).replace("\\", "/").split("/")
     if _SCIENTIFIC.fullmatch(name):
         name = f"{float(name):f}"
     number = _NUMBER.fullmatch(name)

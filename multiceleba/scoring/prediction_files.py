@@ -2,7 +2,6 @@
 
 import io
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError
 from multiceleba.files import check_size, existing, read_limited
-from multiceleba.scoring.columns import is_known_column, is_score
+from multiceleba.scoring.classes import are_positions_ambiguous
+from multiceleba.scoring.columns import PREDICTED_POSITION, is_known_column, is_score
 from multiceleba.tabular import inert_path, read_table
 
 MAX_BYTES = 256 << 20
@@ -48,8 +49,9 @@ def read_predictions(path: Path) -> pd.DataFrame:
         raise UserError(f"{path} cannot be read as a {suffix} file: {error}") from error
 
 
-def predictions_csv(ids: Sequence[str], classes: np.ndarray) -> bytes:
-    table = pd.DataFrame({"image_id": list(map(inert_path, ids)), "prediction": classes})
+def predictions_csv(split: Split, classes: np.ndarray) -> bytes:
+    name = PREDICTED_POSITION if are_positions_ambiguous(split.grouping.target) else "prediction"
+    table = pd.DataFrame({"image_id": list(map(inert_path, split.ids)), name: classes})
     return table.to_csv(index=False, lineterminator="\n").encode()
 
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from multiceleba.benchmark.groups import Grouping, value_counts
 from multiceleba.benchmark.record import Attribute
-from multiceleba.benchmark.table import SPLITS, Split
+from multiceleba.benchmark.splits import SPLITS
+from multiceleba.benchmark.table import Split
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def add(board, toy):
         ]
         files = [Path(f"{seed}.csv") for seed in range(len(runs))]
         for file, run in zip(files, runs, strict=True):
-            file.write_bytes(predictions_csv(test.ids, run))
+            file.write_bytes(predictions_csv(test, run))
         fields = {
             "method": name,
             "bias-labels": "gender,age",
@@ -107,9 +107,7 @@ def test_a_broken_rule_fails_the_check_and_is_not_ranked(add, board, toy, spoil,
 
 
 def plant(toy, classes):
-    (BOARD / "entry/seed-1.csv.gz").write_bytes(
-        gzip.compress(predictions_csv(toy.split("test").ids, classes))
-    )
+    (BOARD / "entry/seed-1.csv.gz").write_bytes(gzip.compress(predictions_csv(toy.split("test"), classes)))
 
 
 def test_add_refuses_and_leaves_nothing(add):

@@ -58,6 +58,8 @@ TEXT = {
     "padded": lambda f: f.to_csv(index=False).replace(",", " , "),
     "excel": lambda f: "\ufeff" + f.to_csv(index=False, sep=";", lineterminator="\r\n") + ";\r\n;\r\n",
     "title": lambda f: "Predictions,\n,\nModel 3, seed 0\n" + f.to_csv(index=False),
+    "title of two lines": lambda f: '"Predictions\nseed 0",\n' + f.to_csv(index=False),
+    "as R writes it": lambda f: f.to_csv(sep=" ", index_label=False),
     "trailing separators": lambda f: f.to_csv(index=False).replace("\n", ",\n"),
     "other names and order": lambda f: (
         f.iloc[:, ::-1].set_axis(["Y Pred", "FileName"], axis=1).to_csv(index=False)
@@ -179,6 +181,15 @@ REFUSALS = {
     "Every logit is on one side": lambda f: scores(f, logit=PROBABILITY).to_csv(),
     "among: 1, 2": lambda f: scores(f, a=PROBABILITY, loss=PROBABILITY**2).to_csv(index=False, header=False),
     "is pandas' header": lambda f: pd.Series(CLASSES).to_csv(index=False),
+    "not under 'image_id'": lambda f: (
+        "image_id,prediction\n" + f.assign(y=1).to_csv(index=False, header=False)
+    ),
+    "more values in data row 1": lambda f: (
+        f.to_csv(index=False).replace(",0\n", ",0,x\n", 1).replace(",1\n", ",1,x\n", 1)
+    ),
+    "'label' is not the truth, and disagrees with 'logit'": lambda f: scores(
+        f, label=CLASSES, logit=MATRIX.max(axis=1) - 0.6
+    ).to_csv(),
     "has no rows": lambda f: "image_id,prediction\n",
 }
 
@@ -203,6 +214,7 @@ def test_refusals(frame, split, message):
         ("p.npy", b"", "cannot be read"),
         ("p.pkl", b"", "a pickle, which is not read"),
         ("p.xlsx", b"", "Save it as CSV"),
+        ("renamed.csv", b"PK\x03\x04\x14\x00", "a spreadsheet or an archive"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -235,6 +247,11 @@ def test_the_size_limit_holds_after_unpacking(split, monkeypatch, name):
 def test_the_truth_under_a_name_that_could_mean_it_is_not_scored(split):
     with pytest.raises(UserError, match="holds the true classes"):
         match_predictions({"image_id": split.ids, "label": split.targets}, split)
+
+
+def test_the_truth_may_stand_beside_a_lone_score(split):
+    given = {"image_id": split.ids, "label": split.targets, "probability": PROBABILITY}
+    assert match_predictions(given, split).tolist() == CLASSES.tolist()
 
 
 def test_a_list_of_uneven_batches_is_refused(split):

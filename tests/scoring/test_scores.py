@@ -123,7 +123,7 @@ def test_several_files_are_seeds(toy, toy_root, cli):
     test, rng = toy.split("test"), np.random.default_rng(0)
     runs = [noisy(test, accuracy, rng) for accuracy in (0.6, 0.7, 0.9)]
     for seed, run in enumerate(runs):
-        Path(f"{seed}.csv").write_bytes(predictions_csv(test.ids, run))
+        Path(f"{seed}.csv").write_bytes(predictions_csv(test, run))
     command = ("evaluate", "0.csv", "1.csv", "2.csv", "--root", toy_root, "--benchmark", "toy")
     together = json.loads(cli(*command, "--json"))["metrics"]
     for metric in ("unbiased", "worst"):
@@ -147,7 +147,7 @@ def test_pairing_tells_apart_what_separate_intervals_cannot(toy, toy_root, cli):
     worse = noisy(test, 0.7, rng)
     better = np.where(rng.random(len(test)) < 0.1, test.targets, worse)
     for name, run in {"worse": worse, "better": better}.items():
-        Path(f"{name}.csv").write_bytes(predictions_csv(test.ids, run))
+        Path(f"{name}.csv").write_bytes(predictions_csv(test, run))
     command = ("evaluate", "better.csv", "--against", "worse.csv", "--root", toy_root, "--benchmark", "toy")
     report = json.loads(cli(*command, "--json"))
     ours, theirs, lead = (
