@@ -58,7 +58,8 @@ def restore(path: Path, state: dict[str, Any], device: torch.device) -> Progress
     except UserError:
         raise UserError(f"{path} is damaged. Delete it, and the run repeats that stage.") from None
     record = from_versioned_json(text, _Record, FORMAT_VERSION, path)
-    _unpack(record.tree, state, tensors, device)
+    # Tensors that still pointed into the file would keep Windows from replacing it.
+    _unpack(record.tree, state, {name: tensor.clone() for name, tensor in tensors.items()}, device)
     return record.progress
 
 
@@ -70,15 +71,18 @@ def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> tuple[str, Any]:
         tensors[name] = value if isinstance(value, torch.Tensor) else torch.tensor(value.copy())
         return "tensor" if isinstance(value, torch.Tensor) else "array", name
     if isinstance(value, dict):
-        return "dict", [
-            (key, _pack(item, tensors)) for key, item in value.items() if isinstance(key, str | int)
-        ]
+        items = ((_from_numpy(key), item) for key, item in value.items())
+        return "dict", [(key, _pack(item, tensors)) for key, item in items if isinstance(key, str | int)]
     if type(value) in (list, tuple):
         return type(value).__name__, [_pack(item, tensors) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
+    value = _from_numpy(value)
     if isinstance(value, float):
         return "float", repr(value)  # JSON has no infinity.
     return ("plain", value) if isinstance(value, str | int | None) else ("unsaved", None)
+
+
+def _from_numpy(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _unpack(node: Any, current: Any, tensors: dict[str, torch.Tensor], device: torch.device) -> Any:

@@ -1,5 +1,6 @@
 """Images for the network: kept on the device when they fit, streamed when not, augmented by the batch."""
 
+import shutil
 import sys
 from typing import Any
 
@@ -59,8 +60,7 @@ class Feed:
             return PixelCache(self._decoder)
         pixels = torch.empty((count, side, side, 3), dtype=torch.uint8, device=self._hardware.device)
         chunks = np.split(np.arange(count), range(_DECODE_CHUNK, count, _DECODE_CHUNK))
-        # Beyond a few threads, Pillow's Python code is the bottleneck. Spawned workers start too slowly.
-        forks = sys.platform == "linux" and torch.get_num_threads() > 4 and count > 10_000
+        forks = count > 10_000 and _can_decode_in_workers()
         decoded: DataLoader[Any] = DataLoader(
             chunks,  # type: ignore[arg-type]
             batch_size=None,
@@ -81,3 +81,13 @@ class Feed:
             return torch.from_numpy(self._decoder.decode(rows))
         except UserError as error:  # Raised in a worker, its message would gain a traceback.
             return error
+
+
+def _can_decode_in_workers() -> bool:
+    """Beyond a few threads, Pillow's Python code is the bottleneck. Spawned workers start too slowly."""
+    if sys.platform != "linux" or torch.get_num_threads() <= 4:
+        return False
+    try:  # They hand their chunks over in shared memory, of which a container may have little.
+        return shutil.disk_usage("/dev/shm").free > 1 << 30
+    except OSError:
+        return False

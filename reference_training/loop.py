@@ -33,6 +33,10 @@ Observer = Callable[[Progress, np.ndarray], None]
 """Called after each validation, with the classes predicted for the validation split."""
 
 
+class DivergedError(UserError):
+    """The settings are at fault, so the same run would fail again."""
+
+
 class Loop:
     """Trains a method stage by stage, and keeps the weights that validation likes best.
 
@@ -184,8 +188,8 @@ class Loop:
         sequence = np.random.SeedSequence(self._config.seed, spawn_key=place)
         torch.manual_seed(int(sequence.generate_state(1)[0]))
 
-    def _diverged(self, symptom: str) -> UserError:
-        return UserError(
+    def _diverged(self, symptom: str) -> DivergedError:
+        return DivergedError(
             f"{symptom} at step {self.progress.total_steps}, so training has stopped. "
             f"Try a learning rate below {self._config.lr:g}, or --precision float32, with another --out."
         )

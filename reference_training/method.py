@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 import torch.nn.functional as F
 
-from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD
+from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD, Config
 from reference_training.context import Context
 from reference_training.examples import Batch, Sampler
 
@@ -50,6 +50,10 @@ class Method:
     def needs_bias_labels(cls) -> bool:
         """Of any split, for more than selection."""
         return cls.uses_bias_labels or cls.trains_on_validation
+
+    def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
+        """The part of `search` that makes sense with these settings."""
+        return self.search
 
     def start(self, context: Context) -> None:
         self.context = context

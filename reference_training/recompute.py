@@ -28,7 +28,7 @@ def recompute_large_activations(model: nn.Module) -> None:
 
 
 def _forward_features(network: Any, images: Tensor) -> Tensor:
-    if not _is_large(images):
+    if not _is_large(images, times=network.layer1[0].expansion):
         return type(network).forward_features(network, images)
     # The stem is too large to compute at once even so, but it treats each channel on its own.
     stem = nn.Sequential(network.conv1, network.bn1, network.act1, network.maxpool)
@@ -40,8 +40,8 @@ def _forward_features(network: Any, images: Tensor) -> Tensor:
     return planes
 
 
-def _is_large(inputs: Tensor) -> bool:
-    return inputs.numel() * inputs.element_size() > _LARGE_INPUT
+def _is_large(inputs: Tensor, times: int = 1) -> bool:
+    return times * inputs.numel() * inputs.element_size() > _LARGE_INPUT
 
 
 def _channels_of(stem: nn.Module, part: slice, images: Tensor) -> Tensor:

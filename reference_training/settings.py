@@ -47,7 +47,9 @@ def data_set_layers(data_set: str | None, preset: str, method: type | None) -> l
     """Its settings for every method, then those for the built-in method that `method` is or extends."""
     presets = published.find(data_set).presets if data_set else {}
     built_in = [methods.name_of(kind) for kind in getattr(method, "__mro__", ()) if methods.is_built_in(kind)]
-    return [presets.get(key, {}) for key in [preset, *(f"{preset} {name}" for name in reversed(built_in))]]
+    layers = [presets.get(key, {}) for key in [preset, *(f"{preset} {name}" for name in reversed(built_in))]]
+    # A method's period between validations suits its own length of training, not the data set's epochs.
+    return [{"eval_every": None}, *layers] if layers[0].get("epochs") else layers
 
 
 def _check_fields(method: type["Method"], own: set[str], shared: set[str]) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import reference_training
 from multiceleba import UserError
 from multiceleba.__main__ import main
 from multiceleba.benchmark import store
@@ -131,7 +130,7 @@ def jobs_run(monkeypatch):
         for job in jobs:
             names.append(job.folder.path.name)
             with suppress(UserError, KeyboardInterrupt):
-                reference_training.train(**job.arguments)
+                job.train()
 
     monkeypatch.setattr("reference_training.sweeps.runners.Local.__call__", run)
     return names

@@ -19,6 +19,7 @@ class DFRValidation(DFR):
     tune_class_weights: bool = False
     """With two classes, also tune how much more one of them counts."""
 
+    uses_bias_labels = False
     trains_on_validation = True
 
     def refit(self, train: torch.Tensor, val: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:

@@ -1,10 +1,11 @@
 """LfF: weight the images that a deliberately biased twin finds hard (Nam et al., 2020)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
-from reference_training.config import Fraction
+from reference_training.config import Config, Fraction
 from reference_training.examples import Batch
 from reference_training.method import Method, descend
 from reference_training.parts.difficulty import BiasedTwin
@@ -16,20 +17,18 @@ class LfF(Method):
 
     gce_q: Fraction = 0.7
     """How strongly the twin favours easy images."""
-    freeze_backbone: bool = False
-    """Train only the last layers, as the authors' released code does."""
 
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-4},
         "quick": {"steps": 220, "eval_every": 22},
     }
-    search = {"freeze_backbone": (False, True)}
+    search = {"frozen": (0.0, 1.0)}  # The authors' released code trains only the last layers.
+
+    def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
+        return self.search if config.is_pretrained else {}
 
     def setup(self) -> None:
         biased = self.context.new_model()
-        if self.freeze_backbone:
-            self.model.freeze(1)
-            biased.freeze(1)
         self.twin = BiasedTwin(biased, self.data, self.gce_q)
         self.twin_optimizer = self.context.new_optimizer(biased)
 

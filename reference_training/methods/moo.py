@@ -1,12 +1,12 @@
 """The paper's method: group weights by multi-objective optimisation (Kim et al., 2024)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
 from multiceleba.errors import UserError
-from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD, Count, NonNegative
+from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD, Config, Count, NonNegative
 from reference_training.examples import Batch, GroupBy, Sampler
 from reference_training.method import Method
 from reference_training.methods import WeightRule
@@ -43,13 +43,18 @@ class MOO(Method):
     presets = {"quick": recipes[0] | {"weight_lr": 0.0012}}
     search = {"weight_lr": (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)}
 
+    def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
+        return {} if self.rule in ("fixed", "mgda", "moco") else self.search
+
     def setup(self) -> None:
         self.groups = self.data.groups(self.grouping)
         self.weighting = self._weighting().to(self.device)
 
     def restart(self) -> None:
         # A compiled graph cannot be walked backwards once for each group.
-        self.model = self.context.new_model(may_compile=self.rule not in ("mgda", "gradnorm", "moco"))
+        self.model = self.context.new_model(
+            may_compile=self.rule not in ("mgda", "gradnorm", "moco"), **self.network
+        )
         self.optimizer = self.context.new_optimizer(self.model)
 
     def sampler(self) -> Sampler:

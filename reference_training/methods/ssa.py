@@ -39,6 +39,9 @@ class SSA(Robust):
         self.guiding = torch.tensor([bias.guiding for bias in biases], device=self.device).T
         self.bits = 2 ** torch.arange(len(biases), device=self.device).flip(0)
         self.val_values = torch.tensor(self.context.val.bias_values, device=self.device)
+        # As the smallest group, a cell that validation lacks would leave no room for any other.
+        self.no_counts = torch.full((self.data.num_classes << len(biases),), math.inf, device=self.device)
+        self.no_counts[self.cells(self.context.val.targets, self.val_values)] = 0
 
     def stages(self) -> Iterator[Stage]:
         rng = np.random.default_rng(self.context.config.seed)
@@ -66,8 +69,7 @@ class SSA(Robust):
         known = self.val_values[labelled.rows]
         supervised, unlabelled = self.predictor(torch.cat([labelled.images, batch.images])).chunk(2)
         guessed, confidence = self.guess(unlabelled.detach())
-        counts = confidence.new_zeros(self.data.num_classes << len(self.value_counts))
-        counts.index_add_(0, self.cells(labelled.targets, known), torch.ones_like(confidence))
+        counts = self.no_counts.index_add(0, self.cells(labelled.targets, known), torch.ones_like(confidence))
         chosen = accepted(counts, self.cells(batch.targets, guessed), confidence, self.confidence)
         spread = (chosen * self.losses(unlabelled, guessed)).sum() / chosen.sum().clamp(min=1)
         loss = descend(self.losses(supervised, known).mean() + spread, self.predictor_optimizer)

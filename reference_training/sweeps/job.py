@@ -9,6 +9,8 @@ from typing import Any
 from multiceleba import cli
 from reference_training.run_folder import RunFolder
 
+_DIVERGED = "diverged.log"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -23,11 +25,23 @@ class Job:
     def is_finished(self) -> bool:
         return self.folder.scores.exists()
 
-    def __call__(self) -> None:
+    @property
+    def has_diverged(self) -> bool:
+        return (self.folder.path / _DIVERGED).exists()
+
+    def train(self) -> None:
+        from reference_training.loop import DivergedError
         from reference_training.training import train
 
-        with cli.reporting():
+        try:
             train(**self.arguments)
+        except DivergedError as error:
+            (self.folder.path / _DIVERGED).write_text(f"{error}\n", "utf-8")
+            raise
+
+    def __call__(self) -> None:
+        with cli.reporting():
+            self.train()
 
     def checkpoint(self) -> Any:
         """submitit calls this to requeue the job. The same call resumes from the run's own checkpoint."""

@@ -41,7 +41,11 @@ class Variant:
         """The preset's own settings, the method's recipes, then a fixed draw from the search ranges."""
         (config, method), fixed = self.resolved(preset, fixed, data_set), fixed | self.settings
         defaults = asdict(config) | asdict(method)
-        ranges = {k: v for k, v in (search_ranges(preset, config) | method.search).items() if k not in fixed}
+        ranges = {
+            k: v
+            for k, v in (search_ranges(preset, config) | method.searched(config)).items()
+            if k not in fixed
+        }
         grid = [dict(zip(ranges, values, strict=True)) for values in product(*ranges.values())]
         random.Random(0).shuffle(grid)
         recipes = [

@@ -24,7 +24,7 @@ class Outcome:
     """How many settings finished, and so took part in the choice."""
     settings: dict[str, Any]
     runs: list[Job]
-    """The chosen settings' seeds. Empty if no setting finished."""
+    """The chosen settings' seeds. Empty if nothing could be chosen yet."""
 
     @property
     def is_complete(self) -> bool:
@@ -61,16 +61,18 @@ class Sweep:
             self.runner(interrupted)
 
     def _choose(self, variant: Variant, candidates: list[dict[str, Any]], seeds: int) -> Outcome:
-        finished = [settings for settings in candidates if self._job(variant, settings, 0).is_finished]
-        if not finished:
-            return Outcome(variant, 0, {}, [])
+        """Only once every trial has ended: a choice among some would be entered as the whole search's."""
+        trials = [(settings, self._job(variant, settings, 0)) for settings in candidates]
+        finished = [settings for settings, job in trials if job.is_finished]
+        if not finished or not all(job.is_finished or job.has_diverged for _, job in trials):
+            return Outcome(variant, len(finished), {}, [])
         best = max(finished, key=lambda settings: _validation_score(self._job(variant, settings, 0)))
         return Outcome(
             variant, len(finished), best, [self._job(variant, best, seed) for seed in range(seeds)]
         )
 
     def _job(self, variant: Variant, settings: dict[str, Any], seed: int) -> Job:
-        """Its folder is named by all that defines the run, so tables share runs and none is stale."""
+        """Its folder is named by its settings, input files and benchmark, so tables share runs."""
         kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.name}
         config, method = variant.resolved(self.preset, settings, self.benchmark.data_set)
         defaults = plain_settings(Config(), kind())  # Left out, so that a new setting renames no folder.

@@ -45,13 +45,15 @@ class Hoarder(Method):
         self.extra = {"optimizer": torch.optim.SGD(self.heads[0].parameters(), lr=0.1, momentum=0.5)}
         self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.5)
         self.bank, self.count, self.lowest, self.seen = None, 0, math.inf, np.zeros(len(self.data))
+        self.by_class = dict.fromkeys(np.unique(self.data.classes), 0)
 
     def step(self, batch):
         logits = sum(head(self.model(batch.images)) for head in self.heads)
         self.bank = logits.detach() if self.bank is None else torch.cat([self.bank, logits.detach()])
         self.count += 1
         self.seen[batch.rows] += 1
-        scale = self.count + self.seen.mean() + self.bank.std()
+        self.by_class[0] += 1
+        scale = self.by_class[0] + self.count + self.seen.mean() + self.bank.std()
         loss = descend(
             scale * F.cross_entropy(logits, batch.targets), self.optimizer, self.extra["optimizer"]
         )
@@ -65,7 +67,11 @@ def erm(toy_root, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in methods.summaries() if methods.find(n).uses_bias_labels and n not in NEED_DIGITS]
+    "name",
+    [
+        "dfr-val",
+        *(n for n in methods.summaries() if methods.find(n).uses_bias_labels and n not in NEED_DIGITS),
+    ],
 )
 def test_erm_takes_the_shortcut_and_methods_with_bias_labels_beat_it(toy_root, erm, name):
     report = train(name, "quick", root=toy_root, steps=250, **SMALL).test

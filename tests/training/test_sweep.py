@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from reference_training import loop, methods
+from multiceleba import UserError
+from reference_training import Method, loop, methods
 from reference_training.settings import resolve
 from reference_training.sweeps.plan import Variant, table_variants
 
@@ -56,6 +57,35 @@ def test_a_killed_run_is_resumed(command, cli, jobs_run, monkeypatch):
     monkeypatch.setattr(loop.checkpoint, "save", save_and_die_once)
     assert "UNFINISHED" not in cli(*command, "--methods", "erm", "--seeds", "1")
     assert jobs_run == [jobs_run[0]] * 2
+
+
+def test_nothing_is_chosen_while_a_trial_is_open_but_a_diverged_one_has_ended(
+    command, cli, cli_error, jobs_run, monkeypatch
+):
+    start, faults = Method.start, {"sgd": UserError("Another process is training there.")}
+
+    def start_or_fail(self, context):
+        if context.config.optimizer in faults:
+            raise faults[context.config.optimizer]
+        start(self, context)
+
+    monkeypatch.setattr(Method, "start", start_or_fail)
+    options = ("--methods", "upsampling", "--trials", "2")
+    assert "did not finish" in cli_error(*command, *options)
+    assert (len(jobs_run), Path("entries").exists()) == (2, False)
+    faults["sgd"] = loop.DivergedError("The loss is nan")
+    assert "1  the preset's" in cli(*command, *options, "--seeds", "1")
+
+
+def test_no_trial_is_spent_on_a_setting_without_meaning():
+    assert not any("weight_lr" in trial for trial in Variant("moo", {"rule": "fixed"}).trials("paper", {}, 9))
+    assert not any("frozen" in trial for trial in Variant("lff").trials("paper", {"model": "mlp"}, 9))
+    assert any(trial.get("frozen") for trial in Variant("lff").trials("paper", {}, 9))
+
+
+def test_a_data_sets_epochs_bring_their_own_validations():
+    config = resolve(methods.find("subg"), "paper", {}, "celeba")[0]
+    assert (config.epochs, config.eval_every) == (50, None)
 
 
 def test_in_real_processes_a_crash_takes_only_its_own_method(command, cli_error, capsys):

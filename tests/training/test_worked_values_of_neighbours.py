@@ -1,6 +1,7 @@
 """The methods of the paper's other tables and of CDvG's, against values worked out with NumPy in float64."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -122,6 +123,19 @@ def test_lwbc():
 def test_ssa_lets_no_group_outgrow_the_smallest():
     groups, confidence = tensor([0, 0, 1, 1, 1, 2, 2, 2]), tensor([1, 0.99, 0.5, 0.7, 0.6, 0.99, 0.96, 0.9])
     assert accepted(tensor([8, 3, 2]), groups, confidence, 0.95).int().tolist() == [0, 0, 0, 1, 0, 1, 1, 0]
+
+
+def test_ssa_does_not_wait_for_a_cell_that_validation_lacks(toy):
+    val = toy.table["split"] == 1
+    lacking = toy.table.drop(toy.table.index[val][toy.split("val").cells == 7])
+    config, method = resolve(SSA, "quick", {"model": "mlp", "resolution": 4})
+    method.start(Context.open(replace(toy, table=lacking), config, Hardware(torch.device("cpu")), method))
+    counts = method.no_counts + tensor([5, 1, 5, 5, 5, 5, 5, 0])
+    assert accepted(counts, tensor([1, 1, 7]), tensor([0.99, 0.5, 0.99]), 0.95).tolist() == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_ssa_labels_no_image_by_a_predictor_that_trained_on_it(toy):
