@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reference_training.config import DECAYED_SGD
 from reference_training.examples import GroupBy
 from reference_training.parts.robust import Robust
 
@@ -14,6 +15,7 @@ class GroupDRO(Robust):
     """What a group is."""
 
     uses_bias_labels = True
+    presets = {"quick": DECAYED_SGD}
 
     def setup(self) -> None:
         self.weigh(self.data.groups(self.grouping))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from reference_training.config import Fraction, Positive
+from reference_training.config import DECAYED_SGD, Fraction, Positive
 from reference_training.examples import Batch, Sampler, stream
 from reference_training.method import Method
 
@@ -25,6 +25,7 @@ class LISA(Method):
     """How often a step pairs images of one class, not images with the same biases."""
 
     uses_bias_labels = True
+    presets = {"quick": DECAYED_SGD}
     search = {"mixing": ("mixup", "cutmix"), "same_class": (0.25, 0.5, 0.75)}
 
     def setup(self) -> None:

@@ -74,7 +74,7 @@ def test_nothing_is_chosen_while_a_trial_is_open_but_a_diverged_one_has_ended(
     assert "did not finish" in cli_error(*command, *options)
     assert (len(jobs_run), Path("entries").exists()) == (2, False)
     faults["sgd"] = loop.DivergedError("The loss is nan")
-    assert "1  the preset's" in cli(*command, *options, "--seeds", "1")
+    assert "1  optimizer=adamw" in cli(*command, *options, "--seeds", "1")
 
 
 def test_no_trial_is_spent_on_a_setting_without_meaning():
