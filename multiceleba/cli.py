@@ -1,6 +1,7 @@
 """What all commands share: options, parsing, and how a mistake is reported."""
 
 import errno
+import io
 import logging
 import os
 import shlex
@@ -60,6 +61,8 @@ def run(name: str, command: Command | dict[str, Command], arguments: Sequence[st
 @contextmanager
 def reporting() -> Iterator[None]:
     """Send progress to standard error, and turn a user's mistake into one message and a failed exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows pipe cannot take every class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     logger = logging.getLogger("multiceleba")
     if not logger.handlers:  # The demo runs commands within a command.

@@ -197,9 +197,9 @@ def _is_candidate(column: pd.Series) -> bool:
 
 
 def _comparable(column: pd.Series) -> pd.Series:
-    """Letter case, and 1 against 1.0, make no difference."""
+    """Letter case, how an accent is encoded, and 1 against 1.0 make no difference."""
     numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
-    return numbers if numbers.notna().all() else column.str.lower()
+    return numbers if numbers.notna().all() else column.str.lower().str.normalize("NFC")
 
 
 def _encode(column: pd.Series, is_target: bool = False) -> tuple[Attribute, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -98,7 +99,7 @@ def _from_labels(column: pd.Series, target: Attribute) -> np.ndarray:
     words, exact = _spellings(target), {value.lower(): code for code, value in enumerate(target.values)}
     classes = np.array(
         [
-            exact.get(text.strip().lower(), words.get(fold(text), -1))
+            exact.get(normalize("NFC", text.strip().lower()), words.get(fold(text), -1))
             if np.isnan(number)
             else numbering.get(number, -1)
             for text, number in zip(found, numbers, strict=True)

@@ -1,4 +1,8 @@
 import json
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -142,6 +146,18 @@ def test_people_in_several_splits_and_merged_spellings_are_reported(table, cli, 
     fingerprint(cli, table.assign(patient=table.index % 20, colour=shouted).to_csv(index=False))
     assert "20 values of patient in the test split" in caplog.text
     assert "In colour, letter case is ignored" in caplog.text
+
+
+def test_accents_in_either_encoding_are_one_class_and_print_on_any_terminal(table, cli):
+    table["label"] = table["label"].mask(
+        table["label"] == "star", np.where(table.index % 2, "\xe9", "e\u0301")
+    )
+    fingerprint(cli, table.to_csv(index=False))
+    table[table["split"] == "test"].rename(columns={"label": "prediction"}).to_csv("p.csv")
+    command = [sys.executable, "-m", "multiceleba", "evaluate", "p.csv", "--benchmark", "shapes"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, text=True)
+    assert "\\xe9" in printed
+    assert re.search(r"worst +100\.0", printed)
 
 
 def test_true_and_false_mean_nothing_for_named_classes(table, cli):
