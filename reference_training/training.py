@@ -176,7 +176,7 @@ def input_hashes(method: type[Method], config: Config) -> dict[str, str]:
     """So that editing a method or a weights file does not bring back the old run's results."""
     inputs = {"weights file": existing(Path(config.weights)).read_bytes()} if config.weights else {}
     for kind in method.__mro__:
-        if issubclass(kind, Method) and kind is not Method and not methods.is_built_in(kind):
+        if issubclass(kind, Method) and not kind.__module__.startswith(f"{__package__}."):
             code = b""
             with suppress(OSError, TypeError):  # A class typed at a prompt has no file.
                 code = Path(inspect.getfile(kind)).read_bytes()

@@ -5,8 +5,10 @@ import pytest
 
 from multiceleba import UserError
 from reference_training import Method, loop, methods
+from reference_training.config import Config
 from reference_training.settings import resolve
 from reference_training.sweeps.plan import Variant, table_variants
+from reference_training.training import input_hashes
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
 
@@ -75,6 +77,10 @@ def test_nothing_is_chosen_while_a_trial_is_open_but_a_diverged_one_has_ended(
     assert (len(jobs_run), Path("entries").exists()) == (2, False)
     faults["sgd"] = loop.DivergedError("The loss is nan")
     assert "1  optimizer=adamw" in cli(*command, *options, "--seeds", "1")
+
+
+def test_no_built_in_method_counts_as_a_users_code():
+    assert not any(input_hashes(methods.find(name), Config()) for name in methods.summaries())
 
 
 def test_no_trial_is_spent_on_a_setting_without_meaning():
