@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reference_training.config import DECAYED_SGD
 from reference_training.examples import GroupBy, Sampler, stream
 from reference_training.method import Method
 
@@ -19,7 +20,7 @@ class SUBG(Method):
     # MultiCelebA leaves it 320 images, which are soon learnt by heart.
     presets = {
         "paper": {"batch_size": 64, "steps": 1000, "eval_every": 25},
-        "quick": {"steps": 160, "eval_every": 16},
+        "quick": DECAYED_SGD | {"steps": 160, "eval_every": 16},
     }
 
     def sampler(self) -> Sampler:
