@@ -3,11 +3,12 @@
 import glob
 import gzip
 import os
+import re
 import shutil
 import time
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -19,6 +20,10 @@ from multiceleba.errors import UserError, unknown_name
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
+MAX_JSON_BYTES = 256 << 20
+BLANK_SEAL = "multiceleba-crc32-00000000"
+"""Put this in a file's metadata, and `sealed` turns it into the whole file's checksum."""
+_SEAL = re.compile(rb"multiceleba-crc32-([0-9a-f]{8})")
 _ABANDONED_SECONDS = 3600
 
 
@@ -110,18 +115,47 @@ def to_json(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value, enc_hook=os.fspath)) + b"\n"
 
 
-def from_versioned_json(data: bytes | str, schema: type[T], newest: int, origin: PathLike) -> T:
-    """Parse a stored record, refusing one whose `format_version` is later than `newest`."""
+def sealed(data: bytes) -> bytes:
+    """The checksum covers headers too, and leaves a file that other tools still read."""
+    return data.replace(BLANK_SEAL.encode(), b"multiceleba-crc32-%08x" % zlib.crc32(data), 1)
+
+
+def has_whole_seal(data: bytes) -> bool:
+    if (seal := _SEAL.search(data)) is None:
+        return False
+    view = memoryview(data)
+    before = zlib.crc32(b"0" * 8, zlib.crc32(view[: seal.start(1)]))
+    return zlib.crc32(view[seal.end(1) :], before) == int(seal[1], 16)
+
+
+def from_json(data: bytes | str, schema: type[T], origin: object) -> T:
     try:
-        fields = msgspec.json.decode(data, type=dict)
+        return msgspec.json.decode(data, type=schema)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise UserError(f"{origin} is not valid: {error}") from error
+    except RecursionError:
+        raise UserError(f"{origin} is not valid: it is nested too deeply.") from None
+
+
+def from_versioned_json(
+    data: bytes | str,
+    schema: type[T],
+    newest: int,
+    origin: PathLike,
+    migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+) -> T:
+    """Parse a stored record. `migrate` updates an earlier version's fields, and a later one is refused."""
+    fields = from_json(data, dict, origin)
+    try:
         version = msgspec.convert(fields.get("format_version", newest), int)
         if version > newest:
             raise UserError(
                 f"{origin} has format version {version}, and this multiceleba reads up to {newest}. "
                 "Upgrade multiceleba."
             )
+        fields = migrate(fields) if version < newest else fields
         if unknown := sorted(fields.keys() - schema.__annotations__.keys()):
             raise unknown_name(f"field of {origin}", unknown[0], schema.__annotations__)
         return msgspec.convert(fields, schema)
-    except msgspec.DecodeError as error:
+    except (msgspec.ValidationError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{origin} is not valid: {error}") from error

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from multiceleba.errors import UserError, unknown_name
 from multiceleba.names import fold, listed
 from multiceleba.sources.images import ImageSource
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BIASES = 8
+Fit = Literal["crop", "pad", "stretch"]
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,15 @@ class Preprocessing:
     size: int = 224
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
-    stretch: bool = False
-    """Take the whole image in place of a central square, whatever its shape."""
+    fit: Fit = "crop"
+    """How it becomes square: by keeping the centre, by adding borders, or by stretching."""
     zoom: float = 1.0
     """Resize to this many times `size`, and keep the centre. Random crops in training use it all."""
+
+
+def preprocessing_of_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Benchmarks and saved models both hold it."""
+    return fields | {"fit": "stretch" if fields.get("stretch") else "crop"}
 
 
 @dataclass(frozen=True)

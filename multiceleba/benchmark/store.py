@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from multiceleba.benchmark.record import FORMAT_VERSION, Record
+from multiceleba.benchmark.record import FORMAT_VERSION, Record, preprocessing_of_version_1
 from multiceleba.benchmark.table import Benchmark
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, from_versioned_json, resolve_root, write_atomically
@@ -95,12 +96,16 @@ def _opened(path: Path) -> Iterator[tuple[Record, pq.ParquetFile]]:
     try:
         with pq.ParquetFile(path) as file:
             stored = (file.schema_arrow.metadata or {})[_RECORD_KEY]
-            record = from_versioned_json(stored, Record, FORMAT_VERSION, path)
+            record = from_versioned_json(stored, Record, FORMAT_VERSION, path, _from_version_1)
             if record.images:
                 record = _with_images_at(record, str(path.parents[1] / record.images.path))
             yield record, file
     except (pa.ArrowException, KeyError) as error:
         raise UserError(f"{path} is damaged, or not a benchmark. Build it again.") from error
+
+
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"preprocessing": preprocessing_of_version_1(fields["preprocessing"])}
 
 
 def _with_images_at(record: Record, path: str) -> Record:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -58,6 +59,16 @@ class Benchmark:
     def full_rows(self, split: str) -> pd.DataFrame:
         """A split's rows, with those whose images a partial benchmark lacks."""
         return self._full_splits[SPLITS.index(split)]
+
+    @cached_property
+    def state(self) -> str:
+        """A hash of all that a result depends on. The fingerprint covers only ids, splits and labels."""
+        digest = hashlib.sha256(msgspec.json.encode(replace(self.record, images=None, recipe={})))
+        digest.update(
+            pd.util.hash_pandas_object(self.table, index=False, categorize=False).to_numpy().tobytes()
+        )
+        digest.update(open_images(self.record.images, self.table[self.table["available"]]).state())
+        return digest.hexdigest()
 
     @cached_property
     def _full_splits(self) -> list[pd.DataFrame]:

@@ -62,7 +62,7 @@ class Decoder:
         return pixels
 
     def _square(self, image: Image.Image) -> np.ndarray:
-        if not self._rule.stretch:
+        if self._rule.fit == "crop":
             side = self._rule.crop or min(image.size)
             left, top = (round((length - side) / 2) for length in image.size)
             image = image.crop((left, top, left + side, top + side))

@@ -69,6 +69,16 @@ class ImageFiles:
     def __len__(self) -> int:
         return len(self._ids)
 
+    def state(self) -> bytes:
+        """It changes whenever an image does. A zip's members are held to their checksums instead."""
+        if self._source is None or self._in_zip is not None:
+            return b""
+        times = np.zeros(len(self), dtype=np.int64)
+        for row, image_id in enumerate(self._ids.tolist()):
+            with suppress(OSError):  # Reading it will say what is wrong.
+                times[row] = os.stat(f"{self._source.path}{os.sep}{image_id}").st_mtime_ns  # noqa: PTH116
+        return times.tobytes()
+
     def encoded(self, row: int) -> bytes:
         """The bytes of the image's file."""
         if self._source is None:
@@ -118,6 +128,10 @@ class ImageArray:
 
     def __len__(self) -> int:
         return len(self._places)
+
+    def state(self) -> bytes:
+        """The file is named by its content."""
+        return Path(self._path).name.encode()
 
     def pixels(self, rows: np.ndarray | int) -> np.ndarray:
         try:

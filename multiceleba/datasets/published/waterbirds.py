@@ -55,7 +55,7 @@ DATA_SET = DataSet(
     Attribute("bird", "y", ("landbird", "waterbird")),
     (PLACE,),
     metric="worst",
-    preprocessing=Preprocessing(stretch=True, zoom=256 / 224),
+    preprocessing=Preprocessing(fit="stretch", zoom=256 / 224),
     sizes={"train": (3498, 1057, 184, 56), "val": (467, 133, 466, 133), "test": (2255, 642, 2255, 642)},
     presets={
         "paper": _SGD | {"model": "resnet50", "flip": True, "crop_area": 0.7},
