@@ -60,7 +60,7 @@ def _diagonal(benchmark: Benchmark, biases: str | None) -> Benchmark:
     grouping, table = benchmark.grouping(biases), benchmark.table
     cells = grouping.cells_of(table)
     is_train, is_val = (table["split"] == SPLITS.index(name) for name in ("train", "val"))
-    guiding = is_train & table["available"] & (cells < grouping.num_classes)
+    guiding = is_train & table["available"] & (grouping.cell_groups[cells] == 0)
     if len(np.unique(cells[guiding])) < grouping.num_classes:
         raise UserError(
             "A class has no training image that is guiding in every bias, so there is nothing to probe."

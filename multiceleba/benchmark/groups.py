@@ -1,6 +1,7 @@
 """Groups and cells, for any number of classes and biases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -9,22 +10,36 @@ import pandas as pd
 from multiceleba.benchmark.record import Attribute
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grouping:
-    """A group is one G (guiding) or C (conflicting) per bias. A cell is one class within a group.
+    """A group is one G (guiding) or C (conflicting) per bias. A cell is a class with a value of each bias.
 
-    Groups are numbered in the order GG, GC, CG, CC, and `cell = group * classes + class`. Without biases
-    there is one group, and a cell is a class.
+    Groups are numbered in the order GG, GC, CG, CC. Unless it is `by_value`, a bias's conflicting values are
+    pooled, and `cell = group * classes + class`. That loses nothing if each bias has two values. Without
+    biases there is one group, and a cell is a class.
     """
 
     target: Attribute
     biases: tuple[Attribute, ...]
+    combinations: pd.MultiIndex | None = None
+    """For cells by value: each one's pooled cell, then its value of each bias."""
+
+    def by_value(self, table: pd.DataFrame) -> "Grouping":
+        """With a cell for each combination in `table`. All that could occur might be far too many."""
+        if all(len(bias.values) == 2 for bias in self.biases):
+            return self
+        return replace(self, combinations=self._combinations_of(table).unique().sort_values())
+
+    @cached_property
+    def pooled(self) -> "Grouping":
+        """With one cell for each class within a group."""
+        return replace(self, combinations=None)
 
     @property
     def bias_names(self) -> tuple[str, ...]:
         return tuple(bias.name for bias in self.biases)
 
-    @property
+    @cached_property
     def groups(self) -> list[str]:
         return ["".join(letters) or "all" for letters in product("GC", repeat=len(self.biases))]
 
@@ -39,7 +54,22 @@ class Grouping:
 
     @property
     def num_cells(self) -> int:
-        return self.num_classes << len(self.biases)
+        return len(self.pooled_cells)
+
+    @cached_property
+    def pooled_cells(self) -> np.ndarray:
+        """The pooled cell that each cell lies in."""
+        if self.combinations is None:
+            return np.arange(self.num_classes << len(self.biases))
+        return self.combinations.get_level_values(0).to_numpy()
+
+    @cached_property
+    def cell_groups(self) -> np.ndarray:
+        return self.pooled_cells // self.num_classes
+
+    @cached_property
+    def cell_classes(self) -> np.ndarray:
+        return self.pooled_cells % self.num_classes
 
     @property
     def conflicts(self) -> np.ndarray:
@@ -47,34 +77,45 @@ class Grouping:
         return np.array(list(product((False, True), repeat=len(self.biases))), dtype=bool)
 
     def cells_of(self, table: pd.DataFrame) -> np.ndarray:
+        if self.combinations is None:
+            return self._pooled_cells_of(table)
+        return self.combinations.get_indexer(self._combinations_of(table))
+
+    def cell_sizes(self, table: pd.DataFrame) -> np.ndarray:
+        return np.bincount(self.cells_of(table), minlength=self.num_cells)
+
+    def group_of(self, cell: int) -> str:
+        return self.groups[self.cell_groups[cell]]
+
+    def meaning(self, cell: int) -> str:
+        """Such as "high cheekbones, female, old"."""
+        target = self.cell_classes[cell]
+        words = [self.target.values[target]]
+        for position, (bias, letter) in enumerate(zip(self.biases, self.group_of(cell), strict=False), 1):
+            guiding = bias.guiding[target]
+            if letter == "G":
+                words.append(bias.values[guiding])
+            elif len(bias.values) == 2:
+                words.append(bias.values[1 - guiding])
+            elif self.combinations is None:
+                words.append(f"not {bias.values[guiding]}")
+            else:
+                words.append(bias.values[self.combinations[cell][position]])
+        return ", ".join(words)
+
+    def describe(self, cell: int) -> str:
+        return f"{self.group_of(cell)} ({self.meaning(cell)})"
+
+    def _pooled_cells_of(self, table: pd.DataFrame) -> np.ndarray:
         targets = table["target"].to_numpy(dtype=np.int64)
         groups = np.zeros_like(targets)
         for bias in self.biases:
             groups = 2 * groups + (table[bias.column].to_numpy() != np.array(bias.guiding)[targets])
         return groups * self.num_classes + targets
 
-    def cell_sizes(self, table: pd.DataFrame) -> np.ndarray:
-        return np.bincount(self.cells_of(table), minlength=self.num_cells)
-
-    def group_of(self, cell: int) -> str:
-        return self.groups[cell // self.num_classes]
-
-    def meaning(self, cell: int) -> str:
-        """Such as "high cheekbones, female, old"."""
-        target = cell % self.num_classes
-        words = [self.target.values[target]]
-        for bias, letter in zip(self.biases, self.group_of(cell), strict=False):
-            guiding = bias.guiding[target]
-            if letter == "G":
-                words.append(bias.values[guiding])
-            else:
-                words.append(
-                    bias.values[1 - guiding] if len(bias.values) == 2 else f"not {bias.values[guiding]}"
-                )
-        return ", ".join(words)
-
-    def describe(self, cell: int) -> str:
-        return f"{self.group_of(cell)} ({self.meaning(cell)})"
+    def _combinations_of(self, table: pd.DataFrame) -> pd.MultiIndex:
+        values = (table[bias.column].to_numpy(dtype=np.int64) for bias in self.biases)
+        return pd.MultiIndex.from_arrays([self._pooled_cells_of(table), *values])
 
 
 def value_counts(table: pd.DataFrame, target: Attribute, attribute: Attribute) -> np.ndarray:

@@ -66,6 +66,8 @@ class Record:
     """The biases used when none are asked for. Empty if the data set has no bias labels."""
     settings: tuple[tuple[str, ...], ...] = ()
     """Sets of biases that every report scores side by side. The first ranks the leaderboard."""
+    pools_values: bool = False
+    """A bias's conflicting values share a cell, as in the papers of the published data sets."""
     clusterings: tuple[str, ...] = ()
     """Columns that cluster the test images, in place of bias labels. They are -1 on other rows."""
     metric: str = "unbiased"

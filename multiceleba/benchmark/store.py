@@ -105,7 +105,10 @@ def _opened(path: Path) -> Iterator[tuple[Record, pq.ParquetFile]]:
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {"preprocessing": preprocessing_of_version_1(fields["preprocessing"])}
+    return fields | {
+        "preprocessing": preprocessing_of_version_1(fields["preprocessing"]),
+        "pools_values": fields["data_set"] is not None,
+    }
 
 
 def _with_images_at(record: Record, path: str) -> Record:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
-from multiceleba.benchmark.record import Record, find_attributes
+from multiceleba.benchmark.record import Attribute, Record, find_attributes
 from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, TRAIN
 from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.sources.images import Images, open_images
@@ -49,7 +49,11 @@ class Benchmark:
 
     def grouping(self, biases: Biases = None) -> Grouping:
         names = self.record.biases if biases is None else biases
-        return Grouping(self.record.target, find_attributes(self.record.attributes, names))
+        chosen = find_attributes(self.record.attributes, names)
+        if chosen not in self._groupings:
+            pooled = Grouping(self.record.target, chosen)
+            self._groupings[chosen] = pooled if self.record.pools_values else pooled.by_value(self.table)
+        return self._groupings[chosen]
 
     def split(self, name: str, biases: Biases = None) -> "Split":
         if str(name).lower() not in SPLIT_CODES:
@@ -69,6 +73,10 @@ class Benchmark:
         )
         digest.update(open_images(self.record.images, self.table[self.table["available"]]).state())
         return digest.hexdigest()
+
+    @cached_property
+    def _groupings(self) -> dict[tuple[Attribute, ...], Grouping]:
+        return {}
 
     @cached_property
     def _full_splits(self) -> list[pd.DataFrame]:
@@ -109,11 +117,16 @@ class Split:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        return self.cells // self.grouping.num_classes
+        return self.grouping.cell_groups[self.cells]
 
     @cached_property
     def cell_sizes(self) -> np.ndarray:
         return np.bincount(self.cells, minlength=self.grouping.num_cells)
+
+    @cached_property
+    def pooled_sizes(self) -> np.ndarray:
+        """For each class within each group. A metric needs all of its own to have images."""
+        return self.grouping.pooled.cell_sizes(self.rows)
 
     @cached_property
     def full_cell_sizes(self) -> np.ndarray:
@@ -145,11 +158,11 @@ class Split:
         )
 
     def require_every_cell(self) -> None:
-        empty = np.flatnonzero(self.cell_sizes == 0)
+        empty = np.flatnonzero(self.pooled_sizes == 0)
         if len(empty):
             raise UserError(
                 f"With the biases {','.join(self.grouping.bias_names)}, the {self.name} split has "
-                f"{counted(len(empty), 'empty cell')}, such as {self.grouping.describe(empty[0])}, "
+                f"{counted(len(empty), 'empty cell')}, such as {self.grouping.pooled.describe(empty[0])}, "
                 "so its metrics are undefined. Use fewer or other biases, or more images."
             )
 

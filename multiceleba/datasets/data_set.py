@@ -73,6 +73,7 @@ class DataSet:
             attributes=self.biases,
             biases=tuple(bias.name for bias in biases),
             settings=(tuple(bias.name for bias in self.biases),),
+            pools_values=True,
             metric=self.metric,
             backbone=(paper["model"], "ImageNet" if paper.get("pretrained", True) else "none"),
             preprocessing=self.preprocessing,

@@ -21,7 +21,7 @@ def format_cells(benchmark: Benchmark) -> str:
         for cell in range(grouping.num_cells)
     ]
     rows.append(["all", "", *(int(column.sum()) for column in sizes.values())])
-    by_group = full.reshape(-1, grouping.num_classes).sum(axis=1)
+    by_group = np.bincount(grouping.cell_groups, full, len(grouping.groups))
     shares = ", ".join(
         f"{name} {by_group[~conflicts].sum() / full.sum():.1%}"
         for name, conflicts in zip(grouping.bias_names, grouping.conflicts.T, strict=True)

@@ -15,14 +15,23 @@ def compute_metrics(
 ) -> dict[str, np.ndarray]:
     """Reduce the last axis, which runs over cells. Any axes before it, such as resamples, are kept.
 
-    An empty cell's accuracy is NaN, and so is every metric that needs it.
+    An empty cell's accuracy is NaN. It is left out, unless its class has no other cell in its group.
     """
+    exists = ~np.isnan(accuracy.reshape(-1, accuracy.shape[-1])[0])
+    lacking = np.bincount(grouping.pooled_cells, exists, grouping.pooled.num_cells) == 0
+
+    def mean(weights: np.ndarray) -> np.ndarray:
+        is_defined = (weights * exists).any() and not lacking[grouping.pooled_cells[weights > 0]].any()
+        return _weighted(accuracy, weights * exists) if is_defined else np.full(accuracy.shape[:-1], np.nan)
+
     # A group is the mean of its cells, so that class imbalance does not count.
-    groups = accuracy.reshape(*accuracy.shape[:-1], -1, grouping.num_classes).mean(axis=-1)
+    groups = np.stack([mean(grouping.cell_groups == group) for group in range(len(grouping.groups))], axis=-1)
+    groups[..., lacking.reshape(-1, grouping.num_classes).any(axis=1)] = np.nan
+    undefined = np.nan if lacking.any() else 0
     overall = {
-        grouping.mean_metric: groups.mean(axis=-1),
-        "worst": accuracy.min(axis=-1),
-        "indist": _weighted(accuracy, train_sizes),
+        grouping.mean_metric: accuracy[..., exists].mean(axis=-1) + undefined,
+        "worst": accuracy[..., exists].min(axis=-1) + undefined,
+        "indist": mean(train_sizes),
     }
     if not grouping.biases:
         return overall
@@ -69,7 +78,7 @@ def cluster_metric(accuracies: Sequence[np.ndarray], cellings: Sequence[np.ndarr
 
 
 def _weighted(accuracy: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return accuracy[..., sizes > 0] @ (sizes[sizes > 0] / sizes.sum())
+    return accuracy[..., sizes > 0] @ sizes[sizes > 0] / sizes.sum()
 
 
 def train_cell_sizes(split: Split) -> np.ndarray:

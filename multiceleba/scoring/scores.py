@@ -173,7 +173,7 @@ class Resampled:
         cells = [
             CellScore(
                 group=grouping.group_of(cell),
-                target=cell % grouping.num_classes,
+                target=int(grouping.cell_classes[cell]),
                 meaning=grouping.meaning(cell),
                 size=int(split.cell_sizes[cell]),
                 train_size=int(train_size),
@@ -188,12 +188,18 @@ class Resampled:
         if "worst" in metrics:
             low = min(metrics["worst"].low, *(cell.accuracy.low for cell in cells))
             metrics["worst"] = replace(
-                metrics["worst"], low=low, high=_worst_ceiling(accuracy, split.cell_sizes)
+                metrics["worst"],
+                low=low,
+                high=_worst_ceiling(
+                    accuracy[..., split.cell_sizes > 0], split.cell_sizes[split.cell_sizes > 0]
+                ),
             )
-        averaged = dict(zip(grouping.groups, split.cell_sizes.reshape(-1, grouping.num_classes), strict=True))
+        averaged = {
+            name: split.cell_sizes[grouping.cell_groups == i] for i, name in enumerate(grouping.groups)
+        }
         for name, sizes in (averaged | {grouping.mean_metric: split.cell_sizes}).items():
             if name in metrics:
-                metrics[name] = metrics[name].widened(sizes)
+                metrics[name] = metrics[name].widened(sizes[sizes > 0])
         return SettingScores(grouping.bias_names, metrics, cells)
 
 
@@ -217,6 +223,6 @@ def _settings(split: Split) -> list[Split]:
     splits = {frozenset(split.grouping.bias_names): split}
     for biases in split.benchmark.record.settings:
         other = split.benchmark.split(split.name, biases)
-        if other.cell_sizes.all():
+        if other.pooled_sizes.all():
             splits.setdefault(frozenset(biases), other)
     return list(splits.values())

@@ -27,7 +27,13 @@ def random_benchmark(rng, classes, biases, size, photos=None):
         table[attribute.column] = rng.integers(classes, size=len(table))
     if photos:
         table["person"] = np.arange(len(table)) // photos
-    record = Record("random", Attribute("y", "y", values), attributes, tuple(a.name for a in attributes))
+    record = Record(
+        "random",
+        Attribute("y", "y", values),
+        attributes,
+        tuple(a.name for a in attributes),
+        pools_values=True,
+    )
     return Benchmark.assemble(record, table)
 
 
