@@ -16,6 +16,7 @@ import pandas as pd
 from PIL import Image
 
 from multiceleba.errors import UserError
+from multiceleba.sources.decoding import decode_image
 
 ZIP_COLUMNS = ["zip_offset", "zip_size", "zip_crc"]
 ARRAY_COLUMN = "array_row"
@@ -102,21 +103,17 @@ class ImageFiles:
     def __getitem__(self, row: int) -> Image.Image:
         return self.decode(row, self.encoded(row))
 
-    def decode(self, row: int, data: bytes) -> Image.Image:
+    def decode(self, row: int, data: bytes, at_least: int | None = None) -> Image.Image:
+        """Images that must have one size are never reduced, so that it can be checked."""
         assert self._source is not None
-        try:
-            image = Image.open(io.BytesIO(data))
-            image.load()
-        except (OSError, Image.DecompressionBombError) as error:
-            raise UserError(f"{self._ids[row]} in {self._source.path} cannot be decoded: {error}") from error
-        if self._source.size not in (None, image.size):
+        origin, size = f"{self._ids[row]} in {self._source.path}", self._source.size
+        image = decode_image(data, origin, None if size else at_least)
+        if size not in (None, image.size):
             raise UserError(
-                f"{self._ids[row]} in {self._source.path} is {image.size} pixels, not {self._source.size}. "
+                f"{origin} is {image.size} pixels, not {size}. "
                 "Use the data set's own images, neither resized nor cropped."
             )
-        if image.mode.startswith(("I", "F")):  # Pillow would clip it to white.
-            raise UserError(f"{self._ids[row]} has more than 8 bits a pixel. Rescale such images to 8 bits.")
-        return image if image.mode == "RGB" else image.convert("RGB")
+        return image
 
 
 class ImageArray:

@@ -1,0 +1,123 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms, ImageOps
+
+from multiceleba import UserError
+from multiceleba.sources.decoding import decode_image, is_shown_as_stored
+
+BLOCKS = np.kron(np.arange(6).reshape(2, 3, 1) * 40 + 20, np.ones((16, 16, 3))).astype(np.uint8)
+# How a camera stores the upright picture, by the tag's definition: where its first row and column lie.
+STORED = {
+    1: BLOCKS,
+    2: BLOCKS[:, ::-1],
+    3: BLOCKS[::-1, ::-1],
+    4: BLOCKS[::-1],
+    5: BLOCKS.swapaxes(0, 1),
+    6: BLOCKS[:, ::-1].swapaxes(0, 1),
+    7: BLOCKS[::-1, ::-1].swapaxes(0, 1),
+    8: BLOCKS[::-1].swapaxes(0, 1),
+}
+WHITE = [255, 255, 255]
+
+
+def saved(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def shown(data):
+    return np.asarray(decode_image(data, "x")).astype(int)
+
+
+def png_row(bits, colour_type, row, key):
+    """Two pixels, at depths that Pillow does not write."""
+    header = struct.pack(">IIBBBBB", 2, 1, bits, colour_type, 0, 0, 0)
+    chunks = [b"IHDR" + header, b"tRNS" + key, b"IDAT" + zlib.compress(b"\0" + row), b"IEND"]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_every_orientation_is_applied_once(kind):
+    for orientation, stored in STORED.items():
+        tags = Image.Exif()
+        tags[274] = orientation
+        data = saved(Image.fromarray(stored), kind, exif=tags, lossless=True)
+        image = decode_image(data, "x")
+        assert np.abs(shown(data) - BLOCKS).max() <= 1
+        assert np.array_equal(ImageOps.exif_transpose(image), image)
+        assert is_shown_as_stored(data, "x") == (orientation == 1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "pixels", "kind", "options", "wanted"),
+    [
+        ("RGBA", [9, 9, 9, 0, 255, 0, 0, 51], "PNG", {}, [255, 204, 204]),
+        ("RGBA", [9, 9, 9, 0, 255, 0, 0, 51], "TIFF", {}, [255, 204, 204]),
+        ("RGBA", [9, 9, 9, 0, 255, 0, 0, 51], "WEBP", {"lossless": True}, [255, 204, 204]),
+        ("LA", [9, 0, 0, 51], "PNG", {}, [204] * 3),
+        ("P", [0, 1], "PNG", {"transparency": bytes([0, 51])}, [255, 204, 204]),
+        ("P", [0, 1], "GIF", {"transparency": 0}, [255, 0, 0]),
+        ("RGB", [1, 2, 3, 1, 2, 4], "PNG", {"transparency": (1, 2, 3)}, [1, 2, 4]),
+        ("L", [7, 8], "PNG", {"transparency": 7}, [8] * 3),
+        ("CMYK", [0, 0, 0, 0, 0, 255, 255, 0], "TIFF", {}, [255, 0, 0]),
+    ],
+)
+def test_what_is_transparent_or_has_no_ink_is_white(mode, pixels, kind, options, wanted):
+    image = Image.frombytes(mode, (2, 1), bytes(pixels))
+    if mode == "P":
+        image.putpalette([9, 9, 9, 255, 0, 0])
+    data = saved(image, kind, **options)
+    assert shown(data).tolist() == [[WHITE, wanted]]
+    assert not is_shown_as_stored(data, "x")
+
+
+@pytest.mark.parametrize(
+    ("data", "grey"),
+    [
+        (png_row(1, 0, bytes([0b0100_0000]), b"\0\0"), 255),
+        (png_row(2, 0, bytes([0b0110_0000]), b"\0\1"), 170),
+        (png_row(4, 0, bytes([0x12]), b"\0\1"), 34),
+        (png_row(16, 2, b"\x10\x20" * 3 + b"\x20\x10" * 3, b"\x10\x20" * 3), 32),
+    ],
+    ids=[1, 2, 4, 16],
+)
+def test_a_key_colour_is_transparent_at_any_depth(data, grey):
+    assert shown(data).tolist() == [[WHITE, [grey] * 3]]
+
+
+def test_a_colour_profile_is_applied_and_a_damaged_one_ignored():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
+    for mode in ("RGB", "RGBA"):
+        red = Image.new(mode, (1, 1), (200, 0, 0))
+        for profile, wanted in [(srgb, [200, 0, 0]), (swapped, [0, 0, 200]), (b"damaged", [200, 0, 0])]:
+            assert np.abs(shown(saved(red, icc_profile=profile)) - wanted).max() <= 1
+
+
+def test_damaged_tags_are_ignored():
+    assert np.array_equal(shown(saved(Image.fromarray(BLOCKS), exif=b"Exif\0\0nonsense")), BLOCKS)
+
+
+def test_several_frames_are_refused_unless_they_are_a_cameras_previews():
+    first, options = (
+        Image.fromarray(BLOCKS),
+        {"save_all": True, "append_images": [Image.new("RGB", (48, 32))]},
+    )
+    for kind in ("GIF", "PNG", "TIFF", "WEBP"):
+        with pytest.raises(UserError, match="x has several frames"):
+            shown(saved(first, kind, **options))
+    assert np.abs(shown(saved(first, "MPO", **options)) - BLOCKS).max() <= 1
+
+
+def test_what_cannot_be_shown_is_refused():
+    for data in (b"", b"text", saved(Image.fromarray(BLOCKS))[:70]):
+        with pytest.raises(UserError, match="x cannot be decoded"):
+            shown(data)
+    with pytest.raises(UserError, match="more than 8 bits"):
+        shown(saved(Image.new("I;16", (2, 2), 300)))
