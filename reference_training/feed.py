@@ -12,7 +12,7 @@ from tqdm import tqdm
 from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError
 from multiceleba.loading.loader import to_device
-from multiceleba.loading.pixels import Decoder, PixelCache
+from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
 from multiceleba.loading.preprocess import Preprocess
 from multiceleba.sources.images import ImageFiles
 from reference_training.augment import flip_and_shift, random_crops
@@ -65,7 +65,7 @@ class Feed:
             chunks,  # type: ignore[arg-type]
             batch_size=None,
             collate_fn=self._decode,
-            num_workers=min(torch.get_num_threads(), 8) if forks else 0,
+            num_workers=decoding_threads() if forks else 0,
             multiprocessing_context="fork" if forks else None,
             generator=torch.Generator(),  # Leaves the run's own random numbers alone.
         )

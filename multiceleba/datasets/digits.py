@@ -16,7 +16,7 @@ from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
 from multiceleba.files import new_file
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror
-from multiceleba.sources.images import ARRAY_COLUMN, FoundImages
+from multiceleba.sources.images import ARRAY_COLUMN, FoundImages, array_name
 from multiceleba.sources.tree import Tree
 
 DIGIT = Attribute("digit", "digit", tuple(f"digit {k}" for k in range(10)))
@@ -82,8 +82,7 @@ def generate(
 
     def store() -> FoundImages:
         pixels = paint(grey, colours, np.random.RandomState(0))
-        # Named by its content, so that a rebuild never changes the images under another benchmark.
-        path = root / "generated" / f"{hashlib.sha256(pixels.data).hexdigest()[:16]}.npy"
+        path = root / "generated" / array_name(pixels)
         with new_file(path) as file:
             np.save(file, pixels)
         return FoundImages(path, pd.DataFrame({ARRAY_COLUMN: range(len(ids))}, index=ids))

@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 from tqdm import tqdm
 
 from multiceleba.benchmark.table import Split
+from multiceleba.sources.decoding import is_shown_as_stored
 
 
 def write(splits: list[Split], folder: Path) -> None:
@@ -14,8 +15,17 @@ def write(splits: list[Split], folder: Path) -> None:
         # `datasets` reads splits and labels into folder names, so ids that are paths become numbers.
         is_flat = not any("/" in image_id for image_id in split.ids)
         names = [i if is_flat else f"{row:07d}{PurePosixPath(i).suffix}" for row, i in enumerate(split.ids)]
+        taken = set(names)
         for row, name in enumerate(tqdm(names, split.name, unit="image", disable=None)):
-            (place / name).write_bytes(split.images.encoded(row))
+            if is_shown_as_stored(data := split.images.encoded(row), split.ids[row]):
+                (place / name).write_bytes(data)
+                continue
+            # Other programs would read other pixels from the original, so they get ours, without loss.
+            taken.remove(name)
+            while names[row] in taken or not names[row].endswith(".png"):
+                names[row] += ".png"
+            taken.add(names[row])
+            split.images[row].save(place / names[row], compress_level=1)
         split.metadata().assign(file_name=names).to_json(
             place / "metadata.jsonl", orient="records", lines=True
         )

@@ -1,12 +1,14 @@
-"""A contact sheet: a row of example images for each cell."""
+"""A contact sheet: a row of example images for each cell, as a network sees them."""
 
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from multiceleba.benchmark.table import Split
+from multiceleba.loading.squares import Squarer, zoomed_in
 from multiceleba.reports.plots import image_rows_png
+from multiceleba.sources.decoding import decode_image
 
 _PER_CELL = 8
 _SIDE = 96
@@ -20,7 +22,15 @@ def write(splits: list[Split], folder: Path) -> None:
         for cell, size in enumerate(split.cell_sizes):
             strip = Image.new("RGB", (_PER_CELL * _SIDE, _SIDE), "white")
             for place, row in enumerate(rng.permutation(np.flatnonzero(split.cells == cell))[:_PER_CELL]):
-                strip.paste(ImageOps.fit(split.images[row], (_SIDE, _SIDE)), (place * _SIDE, 0))
+                strip.paste(_thumbnail(split, row), (place * _SIDE, 0))
             rows[f"{grouping.group_of(cell)}: {size:,}\n{grouping.meaning(cell)}"] = np.asarray(strip)
         title = f"{split.benchmark.record.title}, {split.name} split"
         (folder / f"{split.name}.png").write_bytes(image_rows_png(rows, title))
+
+
+def _thumbnail(split: Split, row: int) -> Image.Image:
+    square = Squarer(split.benchmark.record.preprocessing, _SIDE)
+    pixels = square(decode_image(split.images.encoded(row), split.ids[row], square.least_side))
+    return Image.fromarray(zoomed_in(pixels[None], _SIDE)[0]).resize(
+        (_SIDE, _SIDE), Image.Resampling.BILINEAR
+    )

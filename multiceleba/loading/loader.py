@@ -10,10 +10,10 @@ import torch
 from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError
 from multiceleba.loading.dataset import Meta
-from multiceleba.loading.pixels import Decoder, PixelCache
+from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
 from multiceleba.loading.preprocess import Preprocess
 
-_FETCHED_AT_ONCE = 512
+_FETCHED_PER_THREAD = 64
 
 
 class Loader:
@@ -53,7 +53,9 @@ class Loader:
             )
         self._has_started = True
         # Small batches are fetched several at a time, so that the decoding threads have enough to do.
-        while len(rows := np.array(list(islice(order, size * max(1, _FETCHED_AT_ONCE // size))))):
+        # The number grows from one, so that the first batch waits for no other.
+        batches, most = 1, max(1, _FETCHED_PER_THREAD * decoding_threads() // size)
+        while len(rows := np.array(list(islice(order, size * batches)))):
             if (
                 rows.dtype.kind not in "iu"
                 or rows.ndim != 1
@@ -64,7 +66,7 @@ class Loader:
                     f"A sampler must give positions from 0 to {len(self._split) - 1}, not weights or masks."
                 )
             rows = rows.astype(np.int64)
-            pixels = self._pixels[rows]
+            pixels, batches = self._pixels[rows], min(2 * batches, most)
             for start in range(0, len(rows) - (size - 1) * self._drop_last, size):
                 yield self._batch(rows[start : start + size], pixels[start : start + size])
 

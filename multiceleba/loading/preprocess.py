@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.recycler import Recycler
+from multiceleba.loading.squares import zoomed_in
 
 _CPU_CHUNK = 16 * 224**2  # pixels whose passes fit the processor's cache
 _RESIZES_BYTES = torch.__version__ >= (2, 1)  # type: ignore[operator]
@@ -28,9 +29,7 @@ class Preprocess:
         )
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
-        if (margin := (pixels.shape[1] - self._size) // 2) > 0:  # The benchmark zooms in.
-            pixels = pixels[:, margin:-margin, margin:-margin]
-        pixels = pixels.permute(0, 3, 1, 2)
+        pixels = zoomed_in(pixels, self._size).permute(0, 3, 1, 2)
         if pixels.device.type != "cpu":
             images = torch.addcmul(self._shift, self._resize(pixels.float()), self._scale)
             return images.contiguous(memory_format=self._format)

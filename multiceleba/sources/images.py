@@ -1,7 +1,9 @@
 """Reading images where they lie: in a folder, in a zip by their offsets, or in an array."""
 
+import hashlib
 import io
 import os
+import re
 import stat
 import struct
 import zipfile
@@ -9,7 +11,9 @@ import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import pandas as pd
@@ -132,8 +136,10 @@ class ImageArray:
 
     def pixels(self, rows: np.ndarray | int) -> np.ndarray:
         try:
-            return np.array(np.load(self._path, mmap_mode="r")[self._places[rows]])
-        except (FileNotFoundError, EOFError, ValueError):
+            path = Path(self._path)
+            _check_array(path, path.stat().st_mtime_ns)
+            return np.array(np.load(path, mmap_mode="r")[self._places[rows]])
+        except (FileNotFoundError, EOFError, ValueError, TypeError, SyntaxError, TokenError):
             raise UserError(f"{self._path} is gone or damaged. Run the same `multiceleba build`.") from None
 
     def encoded(self, row: int) -> bytes:
@@ -150,6 +156,20 @@ Images = ImageFiles | ImageArray
 
 def open_images(source: ImageSource | None, rows: pd.DataFrame) -> Images:
     return ImageArray(source, rows) if source and ARRAY_COLUMN in rows else ImageFiles(source, rows)
+
+
+def array_name(pixels: np.ndarray) -> str:
+    """Named by its content, damage shows, and a rebuild never changes another benchmark's images."""
+    return f"{hashlib.sha256(pixels.data).hexdigest()[:16]}.npy"
+
+
+@lru_cache
+def _check_array(path: Path, modified: int) -> None:
+    """Once in a process, and again if the file is written to."""
+    pixels = np.load(path, mmap_mode="r")
+    is_named_by_content = re.fullmatch(r"[0-9a-f]{16}", path.stem)
+    if pixels.dtype != np.uint8 or (is_named_by_content and array_name(pixels) != path.name):
+        raise ValueError("wrong checksum")
 
 
 def _read_member(path: Path, offset: int, size: int, crc: int) -> bytes:

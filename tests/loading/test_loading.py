@@ -103,11 +103,11 @@ def test_images_are_decoded_once_unless_the_disk_is_full(toy, monkeypatch, disk_
     monkeypatch.setattr(decoder, "decode", lambda rows, keep: decoded.extend(rows) or decode(rows, keep))
     cache = PixelCache(decoder)
 
-    def no_space(data):
+    def no_space(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     if disk_is_full:
-        monkeypatch.setattr(cache._file, "write", no_space)
+        monkeypatch.setattr("multiceleba.loading.pixels.write_at", no_space)
     assert np.array_equal(cache[rows[:2]], wanted[:2])
     assert np.array_equal(cache[rows], wanted)
     assert decoded == ([4, 2, 2, 4, 7] if disk_is_full else [4, 2, 7])
