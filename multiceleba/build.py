@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from tyro.conf import arg
 
@@ -26,8 +26,11 @@ def build(
     guiding: Annotated[str | None, arg(metavar="P,Q")] = None,
     seed: int | None = None,
     table: Annotated[Path | None, arg(metavar="FILE")] = None,
+    fit: Annotated[Literal["crop", "pad", "stretch"] | None, arg(help_behavior_hint="(default: pad)")] = None,
+    overlap: Annotated[Literal["drop", "keep"] | None, arg(help_behavior_hint="(default: refuse)")] = None,
     select_on_test: bool = False,
     name: Annotated[str | None, arg(metavar="NAME")] = None,
+    replace: bool = False,
     root: cli.Root = None,
 ) -> None:
     """Build MultiCelebA or another benchmark. Its data is downloaded unless you have a copy.
@@ -45,8 +48,11 @@ def build(
         guiding: The guiding share, such as 0.953, for all biases or for each. For custom splits and digits.
         seed: Custom split: draw each cell's images at random, not the first by name.
         table: Build from your own table of image path, split, target and bias columns.
+        fit: Your own data: make images square by keeping the centre, adding borders, or stretching.
+        overlap: Your own data: drop a person or image in two splits from the earlier one, or keep it.
         select_on_test: Other data sets: validate on the test split, as some papers do. Reports say so.
         name: The name to store it under. The default is made from its recipe.
+        replace: Replace a benchmark of that name even if it has more, such as images.
     """
     from multiceleba import analyze as analyze_command
     from multiceleba.datasets.building import build_and_save
@@ -63,17 +69,20 @@ def build(
         raise UserError("Give either --source, a copy on disk, or --mirror, an address to download from.")
     source = source and source.expanduser()
     recipe = Recipe(
-        biases,
-        target,
-        _shares(guiding),
-        seed,
-        name,
-        source,
-        mirror,
-        labels_only,
-        partial,
-        ids,
-        select_on_test,
+        biases=biases,
+        target=target,
+        guiding=_shares(guiding),
+        seed=seed,
+        name=name,
+        source=source,
+        mirror=mirror,
+        labels_only=labels_only,
+        partial=partial,
+        ids=ids,
+        select_on_test=select_on_test,
+        fit=fit,
+        overlap=overlap,
+        replace=replace,
     )
     built = build_and_save(benchmark, table, recipe, resolve_root(root))
     name = built.record.name

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from multiceleba.errors import UserError
+from multiceleba.errors import UserError, printable_lines
 
 Root = Annotated[
     Path | None,
@@ -64,6 +64,7 @@ def reporting() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows pipe cannot take every class's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
+    handler.setFormatter(_Printable())
     logger = logging.getLogger("multiceleba")
     if not logger.handlers:  # The demo runs commands within a command.
         logger.addHandler(handler)
@@ -75,11 +76,16 @@ def reporting() -> Iterator[None]:
     except UserError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
-        sys.exit(f"error: {error}{_CURES.get(error.errno, '')}")
+        sys.exit(printable_lines(f"error: {error}{_CURES.get(error.errno, '')}"))
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
         logger.removeHandler(handler)
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
 
 
 def command_line(*arguments: str) -> str:

@@ -1,4 +1,4 @@
-"""The one exception that the package raises on purpose."""
+"""The one kind of exception that the package raises on purpose, and the words for its messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,22 @@ from difflib import get_close_matches
 
 class UserError(ValueError):
     """Something the user can put right. The message names the cause and the cure."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())  # It may quote the user's files.
+
+
+class LaterVersionError(UserError):
+    """A file is from a later release, and must be left alone."""
+
+
+def printable(text: object) -> str:
+    """Spell out line breaks and terminal control codes, so that they do nothing."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def counted(number: int, noun: str) -> str:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 import platformdirs
 
-from multiceleba.errors import UserError, unknown_name
+from multiceleba.errors import LaterVersionError, UserError, unknown_name
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
@@ -149,7 +149,7 @@ def from_versioned_json(
     try:
         version = msgspec.convert(fields.get("format_version", newest), int)
         if version > newest:
-            raise UserError(
+            raise LaterVersionError(
                 f"{origin} has format version {version}, and this multiceleba reads up to {newest}. "
                 "Upgrade multiceleba."
             )

@@ -1,6 +1,7 @@
 """Names as people type them."""
 
 import ast
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,14 @@ ID_COLUMNS = (
 )  # fmt: skip
 """What a column of images may be called, folded, the most telling first."""
 IMAGE_ENDING = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?)$")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def as_number(text: str) -> float | None:
+    """With a decimal point or comma. `1,000` could be two numbers, so it is none."""
+    is_number = _NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text)
+    return number if is_number and math.isfinite(number := float(text.replace(",", "."))) else None
 
 
 def fold(name: object) -> str:

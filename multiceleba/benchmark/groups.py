@@ -100,7 +100,7 @@ class Grouping:
             elif self.combinations is None:
                 words.append(f"not {bias.values[guiding]}")
             else:
-                words.append(bias.values[self.combinations[cell][position]])
+                words.append(bias.values[self.combinations.to_numpy()[cell][position]])
         return ", ".join(words)
 
     def describe(self, cell: int) -> str:

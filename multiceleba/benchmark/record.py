@@ -86,6 +86,10 @@ class Record:
     """Made here, after the description of a data set whose released files differ."""
     selects_on_test: bool = False
     """The validation split is the test split, as in some papers."""
+    overlapping: bool = False
+    """A person or an image is in several splits of a user's data."""
+    has_source_order: bool = True
+    """Items are in their source table's order, so predictions can do without ids."""
     fingerprint: str = ""
     format_version: int = FORMAT_VERSION
 
@@ -97,9 +101,15 @@ class Record:
             "synthetic": self.synthetic,
             "generated": self.generated,
             "SELECTED ON TEST": self.selects_on_test,
+            "SPLITS OVERLAP": self.overlapping,
         }
         applying = ", ".join(mark for mark, applies in marks.items() if applies)
         return f"{self.name} ({applying})" if applying else self.name
+
+    @property
+    def ranking_biases(self) -> tuple[str, ...]:
+        """The same for everybody, whichever biases their copy was built with."""
+        return next(iter(self.settings), self.biases)
 
     @property
     def selection_split(self) -> str:

@@ -12,14 +12,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from multiceleba.benchmark.record import FORMAT_VERSION, Record, preprocessing_of_version_1
-from multiceleba.benchmark.table import Benchmark
-from multiceleba.errors import UserError
-from multiceleba.files import PathLike, from_versioned_json, resolve_root, write_atomically
+from multiceleba.benchmark.splits import in_later_split
+from multiceleba.benchmark.table import Benchmark, fingerprint
+from multiceleba.errors import LaterVersionError, UserError
+from multiceleba.files import (
+    BLANK_SEAL,
+    PathLike,
+    from_versioned_json,
+    has_whole_seal,
+    resolve_root,
+    sealed,
+    write_atomically,
+)
 from multiceleba.names import OFFICIAL, file_safe
-from multiceleba.sources.images import PLACE_COLUMNS
 
 log = logging.getLogger(__name__)
 _RECORD_KEY = b"multiceleba"
+
+
+class DamagedError(UserError):
+    """Nothing is lost by building over it."""
 
 
 def path_of(name: str, root: PathLike | None) -> Path:
@@ -34,30 +46,14 @@ def save(benchmark: Benchmark, root: PathLike | None) -> Path:
     table = pa.Table.from_pandas(benchmark.table, preserve_index=False)
     buffer = pa.BufferOutputStream()
     record, home = benchmark.record, resolve_root(root)
+    record = replace(record, format_version=max(record.format_version, FORMAT_VERSION))
     if record.images and Path(record.images.path).is_relative_to(home):  # So that a root can be moved.
         record = _with_images_at(record, Path(record.images.path).relative_to(home).as_posix())
-    pq.write_table(table.replace_schema_metadata({_RECORD_KEY: msgspec.json.encode(record)}), buffer)
+    metadata = {b"checksum": BLANK_SEAL, _RECORD_KEY: msgspec.json.encode(record)}
+    pq.write_table(table.replace_schema_metadata(metadata), buffer)
     path = path_of(benchmark.record.name, root)
-    write_atomically(path, buffer.getvalue().to_pybytes())
+    write_atomically(path, sealed(buffer.getvalue().to_pybytes()))
     return path
-
-
-def in_place_of_earlier(benchmark: Benchmark, root: PathLike | None) -> Benchmark:
-    """What to save over a benchmark of the same name. A labels-only build keeps an equal one's images."""
-    record = benchmark.record
-    for old in (old for old in records(root) if old.name == record.name):
-        if record.generated and not old.generated:
-            raise UserError(f"{old.name} is built from its release. Give the generated one a --name.")
-        if old.fingerprint != record.fingerprint:
-            log.warning(
-                "This replaces %s, which had other images or labels (%.12s).", old.title, old.fingerprint
-            )
-        elif old.images and not record.images:
-            places = load(old.name, root).table.filter(PLACE_COLUMNS)
-            return Benchmark(
-                replace(record, images=old.images, recipe=old.recipe), benchmark.table.join(places)
-            )
-    return benchmark
 
 
 def load(name: str = OFFICIAL, root: PathLike | None = None) -> Benchmark:
@@ -70,7 +66,8 @@ def load(name: str = OFFICIAL, root: PathLike | None = None) -> Benchmark:
             + "Run `multiceleba build` (--labels-only is enough for scoring), or choose another root."
         )
     with _opened(path) as (record, file):
-        return Benchmark(record, file.read().to_pandas())
+        benchmark = Benchmark(record, file.read().to_pandas())
+        return benchmark if record.format_version > 1 else _checked_version_1(benchmark)
 
 
 def data_set_of(name: str, root: PathLike | None) -> str | None:
@@ -93,22 +90,44 @@ def records(root: PathLike | None) -> Iterator[Record]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Record, pq.ParquetFile]]:
+    data = path.read_bytes()
     try:
-        with pq.ParquetFile(path) as file:
-            stored = (file.schema_arrow.metadata or {})[_RECORD_KEY]
-            record = from_versioned_json(stored, Record, FORMAT_VERSION, path, _from_version_1)
+        with pq.ParquetFile(pa.BufferReader(data)) as file:
+            metadata = file.schema_arrow.metadata or {}
+            if b"checksum" in metadata and not has_whole_seal(data):
+                raise ValueError("its checksum is wrong")
+            record = from_versioned_json(metadata[_RECORD_KEY], Record, FORMAT_VERSION, path, _from_version_1)
+            if record.format_version > 1 and b"checksum" not in metadata:
+                raise ValueError("it has no checksum")
             if record.images:
                 record = _with_images_at(record, str(path.parents[1] / record.images.path))
             yield record, file
-    except (pa.ArrowException, KeyError) as error:
-        raise UserError(f"{path} is damaged, or not a benchmark. Build it again.") from error
+    except LaterVersionError:
+        raise
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+        raise DamagedError(f"{path} is damaged, or not a benchmark. Build it again.") from error
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    is_celeba, data_set = "official_labels" in fields["recipe"], fields["data_set"]
     return fields | {
         "preprocessing": preprocessing_of_version_1(fields["preprocessing"]),
-        "pools_values": fields["data_set"] is not None,
+        "pools_values": data_set is not None,
+        # It sorted every table by name, which was another order for users' tables and Waterbirds'.
+        "has_source_order": is_celeba or data_set not in (None, "waterbirds"),
     }
+
+
+def _checked_version_1(benchmark: Benchmark) -> Benchmark:
+    """It had no checksum, and let people recur in the splits of a user's table without a mark."""
+    record, table = benchmark.record, benchmark.table
+    labels = table[["split", "target", *(attribute.column for attribute in record.attributes)]].to_numpy()
+    # The fingerprint covers 16 bits of each.
+    if fingerprint(record, table) != record.fingerprint or (labels != labels.astype("i2")).any():
+        raise ValueError("its fingerprint is wrong")
+    if "table" in record.recipe and "person" in table:
+        record = replace(record, overlapping=bool(in_later_split(table["split"], table["person"]).any()))
+    return Benchmark(record, table)
 
 
 def _with_images_at(record: Record, path: str) -> Record:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
 from multiceleba.benchmark.record import Attribute, Record, find_attributes
-from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, TRAIN
+from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, TRAIN, VAL
 from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.sources.images import Images, open_images
 
@@ -40,7 +40,7 @@ class Benchmark:
             for a in record.attributes
         )
         record = replace(record, attributes=attributes, partial=not table["available"].all())
-        benchmark = cls(replace(record, fingerprint=_fingerprint(record, table)), table)
+        benchmark = cls(replace(record, fingerprint=fingerprint(record, table)), table)
         for name in SPLITS:
             if not len(benchmark.split(name)):
                 raise UserError(f"No image is left in the {name} split.")
@@ -167,8 +167,10 @@ class Split:
             )
 
 
-def _fingerprint(record: Record, table: pd.DataFrame) -> str:
-    """A hash of ids, splits and labels: equal wherever and from whichever copy a benchmark is built."""
+def fingerprint(record: Record, table: pd.DataFrame) -> str:
+    """A hash of ids, splits and labels: equal from every copy of a benchmark, in any order of rows."""
+    is_copy_of_test = (table["split"] == VAL) & record.selects_on_test
+    table = table.assign(last=is_copy_of_test).sort_values(["last", "image_id", "split"])
     attributes = sorted(record.attributes, key=lambda attribute: attribute.original_name)
     digest = hashlib.sha256("\n".join(table["image_id"].tolist()).encode())
     for column in ["split", "available", "target", *(attribute.column for attribute in attributes)]:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from multiceleba.benchmark import store
+from multiceleba.benchmark.rebuild import in_place_of_earlier
 from multiceleba.benchmark.table import Benchmark
 from multiceleba.datasets import celeba, own_table, published
 from multiceleba.datasets.recipe import Recipe
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def build_and_save(benchmark: str | None, table: Path | None, recipe: Recipe, root: Path) -> Benchmark:
     built = _build(benchmark and file_safe(benchmark), table, recipe, root)
-    log.info("Saved %s", store.save(store.in_place_of_earlier(built, root), root))
+    log.info("Saved %s", store.save(built if recipe.replace else in_place_of_earlier(built, root), root))
     return built
 
 
@@ -35,6 +36,8 @@ def load_or_build(name: str, root: Path) -> Benchmark:
 
 def _build(benchmark: str | None, table: Path | None, recipe: Recipe, root: Path) -> Benchmark:
     known = [OFFICIAL, *published.summaries()]
+    if (recipe.fit or recipe.overlap) and not table:
+        raise UserError("--fit and --overlap are for your own data. Published data sets stay as published.")
     if benchmark in known[1:] and not table:
         return published.build(benchmark, recipe, root)
     if benchmark and benchmark != OFFICIAL:

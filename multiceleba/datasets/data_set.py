@@ -29,7 +29,7 @@ _HELD_OUT_SHARE = 0.1
 @dataclass(frozen=True, eq=False)
 class Contents:
     table: pd.DataFrame
-    """`image_id`, `split`, `target`, and each bias's `column`. Without val rows, some are held out."""
+    """`image_id`, `split`, `target`, and each bias's `column`, in item order. Val rows may be missing."""
     find_images: Callable[[], FoundImages]
     record: dict[str, Any] = field(default_factory=dict)
     """Fields of the benchmark's record that depend on the copy, such as `generated`."""
@@ -63,7 +63,8 @@ class DataSet:
         stored_name = self._stored_name(name, recipe)
         biases = find_attributes(self.biases, recipe.biases or [bias.name for bias in self.biases])
         contents = self.read(recipe, root)
-        table = contents.table.sort_values("image_id", ignore_index=True).assign(available=True)
+        # By name until the end, so that what is held out does not depend on the order of a copy's rows.
+        table = contents.table.reset_index(drop=True).sort_values("image_id").assign(available=True)
         table = self._with_checked_labels(name, table)
         table, images = attach_images(table, contents.find_images, self.image_size, recipe)
         paper = self.presets["paper"]
@@ -84,7 +85,9 @@ class DataSet:
         )
         record = replace(record, **contents.record)
         self._compare_sizes(name, Benchmark(record, table))
-        return Benchmark.assemble(record, _with_validation(table, recipe.select_on_test))
+        return Benchmark.assemble(
+            record, _with_validation(table, recipe.select_on_test).sort_index(kind="stable")
+        )
 
     def _checked(self, name: str, recipe: Recipe) -> Recipe:
         fixed: dict[str, object] = {"--target": recipe.target, "--seed": recipe.seed, "--ids": recipe.ids}

@@ -1,18 +1,19 @@
 """A user's own data set: a table of image path, split, target and bias columns."""
 
-import logging
 import os
 import re
-from functools import partial
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark import store
-from multiceleba.benchmark.record import Attribute, Record
+from multiceleba.benchmark.record import Preprocessing, Record
 from multiceleba.benchmark.splits import SPLITS, TEST, split_codes
 from multiceleba.benchmark.table import Benchmark
+from multiceleba.datasets import overlap
+from multiceleba.datasets.labels import encode, people_of
 from multiceleba.datasets.recipe import (
     Recipe,
     attach_images,
@@ -25,19 +26,28 @@ from multiceleba.datasets.recipe import (
 from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.files import read_limited
 from multiceleba.names import ID_COLUMNS, IMAGE_ENDING, OFFICIAL, file_safe, fold
-from multiceleba.sources.images import index_folder
+from multiceleba.sources.duplicates import content_keys
+from multiceleba.sources.images import FoundImages, index_folder
 from multiceleba.tabular import read_table
 
-log = logging.getLogger(__name__)
-
 MAX_BYTES = 1 << 30
-MAX_VALUES = 1000
+_FILES_TRIED = 100
 _FEWEST_PEOPLE = 5  # in the test split
 _ROLES = {
     "image path": ID_COLUMNS,
     "split": ("split", "partition"),
     "target": ("target", "label", "class", "y"),
-    "person": ("person", "personid", "identity", "subject", "subjectid", "patient", "patientid"),
+    "person": (
+        "person",
+        "personid",
+        "identity",
+        "subject",
+        "subjectid",
+        "patient",
+        "patientid",
+        "participant",
+        "participantid",
+    ),
 }
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _RESERVED_NAMES = ("group", "cell", "image_id", "target", "file_name", "split")
@@ -57,38 +67,48 @@ def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
     needed = [column for column in raw if column in roles.values() or fold(column) in wanted]
     _require_filled(raw[needed], roles["image path"], path)
 
-    base, ids = _relative_paths(raw[roles["image path"]], recipe.source or path.parent, path)
-    for column in needed:
-        if column == roles["target"] or fold(column) in wanted:
-            _warn_of_merged_spellings(raw[column])
-    target, targets = _encode(raw[roles["target"]], is_target=True)
-    table = pd.DataFrame({"image_id": ids, "split": _splits(raw[roles["split"]], path), "target": targets})
-    if "person" in roles:
-        table["person"] = _people(raw[roles["person"]], table["split"])
+    base, ids = _relative_paths(raw[roles["image path"]], recipe.source or path.parent)
+    table = pd.DataFrame({"image_id": ids, "split": _splits(raw[roles["split"]], path)})
+    if len(repeated := ids[table.duplicated()]):
+        raise UserError(f"{path} repeats {counted(len(repeated), 'image')}, such as {repeated.iloc[0]}.")
+    target, table["target"] = encode(raw[roles["target"]], roles["target"])
     attributes = []
     for column in raw.columns:
-        if fold(column) in wanted or (column not in roles.values() and _is_candidate(raw[column])):
-            attribute, codes = _encode(raw[column])
-            table[attribute.column] = codes
-            attributes.append(attribute)
+        is_wanted = fold(column) in wanted
+        if is_wanted or (column not in roles.values() and _is_candidate(raw[column])):
+            with nullcontext() if is_wanted else suppress(UserError):
+                attribute, codes = encode(
+                    raw[column], f"{column}_label" if column in _RESERVED_NAMES else column
+                )
+                table[attribute.column] = codes
+                attributes.append(attribute)
 
-    table = table.sort_values("image_id", ignore_index=True)
+    # Even a build without images looks at those that are at hand, since a leak would raise its scores too.
+    is_at_hand = not recipe.labels_only or recipe.partial or len(index_folder(base, ids[:_FILES_TRIED]).index)
+    found = index_folder(base, ids.unique() if is_at_hand else [])
+    identities = {"image": _contents(ids, found)}
+    if "person" in roles:
+        identities["person"] = _people(raw[roles["person"]], table["split"])
+        table["person"] = pd.factorize(identities["person"], sort=True)[0]
+    table, overlapping = overlap.settle(table, identities, recipe.overlap)
+
+    table = table.sort_values("image_id")  # until the end, so that no draw depends on the order of the rows
     grouping = choose_biases(table, target, attributes, recipe.biases)
     if recipe.guiding:
         table = with_shares(table, grouping, recipe.guiding, recipe.seed)
-    table, images = attach_images(
-        table.assign(available=True), partial(index_folder, base, table["image_id"].tolist()), None, recipe
-    )
+    table, images = attach_images(table.assign(available=True), lambda: found, None, recipe)
     record = Record(
         name=name,
         target=target,
         attributes=with_biases(attributes, grouping),
         biases=grouping.bias_names,
         settings=(grouping.bias_names,),
+        preprocessing=Preprocessing(fit=recipe.fit or "pad"),
+        overlapping=overlapping,
         images=images,
         recipe={"table": str(path.absolute()), "guiding": recipe.guiding, "seed": recipe.seed},
     )
-    return Benchmark.assemble(record, table)
+    return Benchmark.assemble(record, table.sort_index())
 
 
 def _default_name(path: Path, recipe: Recipe, root: Path) -> str:
@@ -138,7 +158,7 @@ def _require_filled(raw: pd.DataFrame, path_column: str, path: Path) -> None:
             )
 
 
-def _relative_paths(paths: pd.Series, folder: Path, origin: Path) -> tuple[Path, pd.Series]:
+def _relative_paths(paths: pd.Series, folder: Path) -> tuple[Path, pd.Series]:
     """Ids that do not depend on where the images lie, and the folder that they are relative to."""
     parts = [os.path.normpath(text.replace("\\", "/")) for text in paths]
     absolute = [os.path.abspath(os.path.join(folder, part)) for part in parts]  # noqa: PTH100, PTH118
@@ -146,10 +166,16 @@ def _relative_paths(paths: pd.Series, folder: Path, origin: Path) -> tuple[Path,
     if any(os.path.isabs(part) or part.startswith("..") for part in parts):  # noqa: PTH117
         base = Path(os.path.commonpath([part.rpartition(os.sep)[0] + os.sep for part in absolute]))
         parts = [os.path.relpath(part, base) for part in absolute]
-    ids = pd.Series([part.replace(os.sep, "/") for part in parts])
-    if len(repeated := ids[ids.duplicated()]):
-        raise UserError(f"{origin} repeats {counted(len(repeated), 'image')}, such as {repeated.iloc[0]}.")
-    return base, ids
+    return base, pd.Series([part.replace(os.sep, "/") for part in parts])
+
+
+def _contents(ids: pd.Series, found: FoundImages) -> pd.Series:
+    """Equal for rows that show the same image. A file that is not there is known by its name."""
+    at_hand = found.index.index.tolist()
+    keys = dict(zip(at_hand, content_keys(found.path, at_hand), strict=True))
+    return (
+        pd.Series([keys.get(image_id, image_id) for image_id in ids.tolist()], dtype=object) if keys else ids
+    )
 
 
 def _splits(column: pd.Series, path: Path) -> pd.Series:
@@ -165,50 +191,17 @@ def _splits(column: pd.Series, path: Path) -> pd.Series:
     return codes.astype(np.int8)
 
 
-def _people(column: pd.Series, splits: pd.Series) -> np.ndarray:
-    tested = column[splits == TEST].drop_duplicates()
-    if len(tested) < _FEWEST_PEOPLE:
+def _people(column: pd.Series, splits: pd.Series) -> pd.Series:
+    people = people_of(column)
+    if (tested := people[splits == TEST].nunique()) < _FEWEST_PEOPLE:
         raise UserError(
-            f"The column {column.name} has {counted(len(tested), 'value')} in the test split, too few people "
+            f"The column {column.name} has {counted(tested, 'value')} in the test split, too few people "
             "for the intervals to resample. Rename the column, and they resample images."
         )
-    if len(shared := tested[tested.isin(column[splits != TEST])]):
-        log.warning(
-            "%s of %s in the test split, such as %r, occur in another split too. That can raise test scores.",
-            counted(len(shared), "value"), column.name, shared.iloc[0],
-        )  # fmt: skip
-    return pd.factorize(column, sort=True)[0]
-
-
-def _warn_of_merged_spellings(column: pd.Series) -> None:
-    spellings = column.drop_duplicates()
-    if len(merged := spellings[spellings.str.lower().duplicated()]):
-        log.warning(
-            "In %s, letter case is ignored: %r is one value with its other spelling.",
-            column.name,
-            merged.iloc[0],
-        )
+    return people
 
 
 def _is_candidate(column: pd.Series) -> bool:
     """Whether a column that was not asked for looks like a label, and not like a note or a measurement."""
     is_usable = bool(fold(column.name)) and not column.hasnans
-    return is_usable and 2 <= _comparable(column).nunique() <= min(100, len(column) // 4)
-
-
-def _comparable(column: pd.Series) -> pd.Series:
-    """Letter case, how an accent is encoded, and 1 against 1.0 make no difference."""
-    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
-    return numbers if numbers.notna().all() else column.str.lower().str.normalize("NFC")
-
-
-def _encode(column: pd.Series, is_target: bool = False) -> tuple[Attribute, np.ndarray]:
-    """Number a column's values in sorted order."""
-    codes, values = pd.factorize(_comparable(column), sort=True)
-    original = str(column.name)
-    if not 2 <= len(values) <= MAX_VALUES:
-        raise UserError(f"{original} has {counted(len(values), 'value')}; a label needs 2 to {MAX_VALUES:,}.")
-    name = f"{original}_label" if original in _RESERVED_NAMES and not is_target else original
-    numbers = tuple(map(float, values)) if pd.api.types.is_numeric_dtype(values) else ()
-    names = tuple(f"{original}={number:g}" for number in numbers) or tuple(values)
-    return Attribute(name, original, names, numbers=numbers), codes.astype(np.int16)
+    return is_usable and column.drop_duplicates().str.lower().nunique() <= min(100, len(column) // 4)

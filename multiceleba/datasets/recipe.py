@@ -7,9 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
-from multiceleba.benchmark.record import Attribute, find_attributes
+from multiceleba.benchmark.record import Attribute, Fit, find_attributes
 from multiceleba.benchmark.splits import TRAIN
 from multiceleba.benchmark.subsample import quotas_for_shares, subsample
+from multiceleba.datasets.overlap import Overlap
 from multiceleba.errors import UserError, counted
 from multiceleba.names import fold, listed
 from multiceleba.sources.images import FoundImages, ImageSource, open_images
@@ -30,6 +31,9 @@ class Recipe:
     partial: bool = False
     ids: Path | None = None
     select_on_test: bool = False
+    fit: Fit | None = None
+    overlap: Overlap | None = None
+    replace: bool = False
 
 
 def requested_names(request: str) -> list[str]:
@@ -61,7 +65,7 @@ def _stated_guiding(bias: Attribute, target: Attribute, value: str) -> tuple[int
         raise UserError(
             f"{bias.name}={value} needs two classes and two values; otherwise the majority guides."
         )
-    numbers = {f"{number:g}": code for code, number in enumerate(bias.numbers)}
+    numbers = {str(float(number)).removesuffix(".0"): code for code, number in enumerate(bias.numbers)}
     spellings = {"0": 0, "1": 1} | numbers | {name.casefold(): code for code, name in enumerate(bias.values)}
     code = spellings.get(value.strip().casefold())
     if code is None:

@@ -10,6 +10,7 @@ from multiceleba.benchmark import store
 from multiceleba.benchmark.table import Biases
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, resolve_root
+from multiceleba.loading.read_order import ReadOrder
 from multiceleba.names import OFFICIAL
 from multiceleba.scoring.matching import match_predictions
 from multiceleba.scoring.scores import RESAMPLES, Report, score
@@ -34,7 +35,7 @@ class Meta(NamedTuple):
 
 
 class MultiCelebA:
-    """One split of a built benchmark. Items are `(image, target, meta)`, in ascending order of id.
+    """One split of a built benchmark. Items are `(image, target, meta)`, in its source table's order.
 
     Args:
         root: Where benchmarks are stored. By default `$MULTICELEBA_HOME`, else your cache folder.
@@ -66,6 +67,7 @@ class MultiCelebA:
         self.classes = list(self.split.grouping.target.values)
         self.biases = list(self.split.grouping.bias_names)
         self.groups = self.split.grouping.groups
+        self._read_order = ReadOrder(len(self.split))
 
     def __len__(self) -> int:
         return len(self.split)
@@ -73,6 +75,7 @@ class MultiCelebA:
     def __getitem__(self, index: int) -> tuple[Any, int, Meta]:
         split, row = self.split, range(len(self))[index]
         image = split.images[row]
+        self._read_order.note(row)
         meta = Meta(row, int(split.groups[row]), int(split.cells[row]), split.bias_values[row].copy())
         return image if self.transform is None else self.transform(image), int(split.targets[row]), meta
 
@@ -123,14 +126,20 @@ class MultiCelebA:
         if sampler is None:
             shuffle = self.split.name == "train" if shuffle is None else shuffle
             sampler = EpochSampler(self.split, balanced, seed) if balanced or shuffle else range(len(self))
-        return Loader(self.split, sampler, batch_size, size, device, drop_last)
+        return Loader(self.split, sampler, batch_size, size, device, drop_last, self._read_order)
 
-    def evaluate(self, *predictions: Any, resamples: int = RESAMPLES) -> Report:
+    def evaluate(self, *predictions: Any, rows: Any = None, resamples: int = RESAMPLES) -> Report:
         """Score one run, or several seeds of a method.
 
         Each run is a class or a row of scores for every item in order (array, list or tensor), or a
-        DataFrame, Series, dict or file that has image ids.
+        DataFrame, Series, dict or file that has image ids. For predictions in another order, such as a
+        shuffled pass's, `rows` has each one's `meta.row`.
         """
         if not predictions:
             raise UserError("Pass the predictions to score.")
-        return score(self.split, [match_predictions(run, self.split) for run in predictions], resamples)
+        was_shuffled = self._read_order.is_shuffled
+        return score(
+            self.split,
+            [match_predictions(run, self.split, rows, was_shuffled) for run in predictions],
+            resamples,
+        )

@@ -1,5 +1,6 @@
 """The fast loader behind `MultiCelebA.loader`."""
 
+import time
 from collections.abc import Iterable, Iterator, Sized
 from itertools import islice
 from typing import cast
@@ -12,6 +13,7 @@ from multiceleba.errors import UserError
 from multiceleba.loading.dataset import Meta
 from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
 from multiceleba.loading.preprocess import Preprocess
+from multiceleba.loading.read_order import ReadOrder
 
 _FETCHED_PER_THREAD = 64
 
@@ -27,6 +29,7 @@ class Loader:
         size: int | None,
         device: str | torch.device,
         drop_last: bool,
+        read_order: ReadOrder,
     ) -> None:
         preprocessing = split.benchmark.record.preprocessing
         size = preprocessing.size if size is None else size
@@ -36,6 +39,7 @@ class Loader:
         self.batch_size = batch_size
         self._drop_last = drop_last
         self._split = split
+        self._read_order = read_order
         self._has_started = False
         self._device = torch.device(device)
         self._pixels = PixelCache(Decoder(split, size))
@@ -51,7 +55,7 @@ class Loader:
             raise UserError(
                 "The sampler is a generator, which lasts one pass. Pass a list or a torch sampler."
             )
-        self._has_started = True
+        self._has_started, this_pass = True, time.perf_counter_ns()
         # Small batches are fetched several at a time, so that the decoding threads have enough to do.
         # The number grows from one, so that the first batch waits for no other.
         batches, most = 1, max(1, _FETCHED_PER_THREAD * decoding_threads() // size)
@@ -68,6 +72,7 @@ class Loader:
             rows = rows.astype(np.int64)
             pixels, batches = self._pixels[rows], min(2 * batches, most)
             for start in range(0, len(rows) - (size - 1) * self._drop_last, size):
+                self._read_order.note(rows[start : start + size], reader=this_pass)
                 yield self._batch(rows[start : start + size], pixels[start : start + size])
 
     def _batch(self, rows: np.ndarray, pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor, Meta]:

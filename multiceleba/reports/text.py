@@ -4,10 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-
-def printable(text: object) -> str:
-    """Spell out line breaks and terminal control codes, so that they do nothing."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+from multiceleba.errors import printable
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: Iterable[int] = ()) -> str:

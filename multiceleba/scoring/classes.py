@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from unicodedata import normalize
 
 import numpy as np
@@ -9,8 +10,10 @@ import pandas as pd
 
 from multiceleba.benchmark.record import Attribute
 from multiceleba.errors import UserError, counted
-from multiceleba.names import fold
+from multiceleba.names import as_number, fold
 from multiceleba.scoring import columns
+
+_PRINTED = re.compile(r"(?:tensor|array|np\.\w+)\((.+?)(?:, \w+=.*)?\)")
 
 
 def predicted_classes(table: pd.DataFrame, target: Attribute) -> tuple[np.ndarray, list[object]]:
@@ -48,16 +51,21 @@ def _names_target(name: object, target: Attribute, prefix: str = "") -> bool:
     return fold(name) in {prefix + spelling for spelling in spellings}
 
 
-def _spellings(target: Attribute) -> dict[str, int]:
-    """Words for each class, folded. A word that fits two classes means neither."""
+def _spellings(target: Attribute, plain: Callable[[str], str]) -> dict[str, int]:
+    """Words for each class, made `plain`. A word that fits two classes means neither."""
     pairs = {
-        (fold(word), code) for code, value in enumerate(target.values) for word in (value, value.split()[0])
+        (plain(word), code) for code, value in enumerate(target.values) for word in (value, value.split()[0])
     }
     if target.numbers in ((0, 1), (-1, 1)):  # Only then is one class the presence of something.
-        name = fold(target.original_name)
+        name = plain(target.original_name)
         pairs |= {("false", 0), ("no", 0), (f"not{name}", 0), ("true", 1), ("yes", 1), (name, 1)}
     uses = Counter(word for word, _ in pairs)
     return {word: code for word, code in pairs if uses[word] == 1}
+
+
+def _joined(text: str) -> str:
+    """Without letter case, and what stands between two words. The signs of `A-`, `<5` and `1.1` count."""
+    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)", "", normalize("NFC", text.strip().lower()))
 
 
 def are_positions_ambiguous(target: Attribute) -> bool:
@@ -66,9 +74,13 @@ def are_positions_ambiguous(target: Attribute) -> bool:
 
 
 def _own_numbers(target: Attribute) -> dict[float, int]:
-    """The raw files' numbers for the classes, such as CelebA's -1 and 1, or the 1 and 2 of 1, 2 and 3+."""
-    numbers = target.numbers or _numbers(pd.Series(target.values))
-    return {float(number): code for code, number in enumerate(numbers) if not np.isnan(number)}
+    """The raw files' numbers for the classes, such as CelebA's -1 and 1, or the 1 and 2 of 1, 2 and 3+.
+
+    A number that two classes spell, as 1.1 and 1.10 do, has the class -1.
+    """
+    numbers = target.numbers or list(map(as_number, target.values))
+    uses = Counter(numbers)
+    return {float(n): code if uses[n] == 1 else -1 for code, n in enumerate(numbers) if n is not None}
 
 
 def _positions(target: Attribute) -> dict[float, int]:
@@ -91,22 +103,28 @@ def _numbering(target: Attribute, seen: set[float], among_names: bool = False) -
 def _from_labels(column: pd.Series, target: Attribute) -> np.ndarray:
     _require_filled(column)
     codes, found = pd.factorize(column.astype(str))
-    numbers = _numbers(pd.Series(found))
+    texts = [normalize("NFC", text.strip().lower()) for text in found]
+    numbers = [as_number(_unwrapped(text)) for text in texts]
+    # A number that was not read as text has lost its spelling.
+    is_text = isinstance(column.iloc[0], str)
+    names = {value.lower(): code for code, value in enumerate(target.values) if is_text}
     if fold(column.name) == fold(columns.PREDICTED_POSITION):
-        numbering = _positions(target)
+        numbering, names = _positions(target), {}
     else:
-        numbering = _numbering(target, set(numbers[~np.isnan(numbers)]), bool(np.isnan(numbers).any()))
-    words, exact = _spellings(target), {value.lower(): code for code, value in enumerate(target.values)}
-    classes = np.array(
-        [
-            exact.get(normalize("NFC", text.strip().lower()), words.get(fold(text), -1))
-            if np.isnan(number)
-            else numbering.get(number, -1)
-            for text, number in zip(found, numbers, strict=True)
-        ]
-    )[codes]
+        has_names = any(
+            n is None or (t in names and t != f"{n:.0f}") for t, n in zip(texts, numbers, strict=True)
+        )
+        numbering = _numbering(target, {n for n in numbers if n is not None}, has_names)
+    words = _spellings(target, _joined)
+
+    def class_of(text: str, number: float | None) -> int:
+        if number is None:
+            return names.get(text, words.get(_joined(text), -1))
+        return names.get(text, -1) if numbering.get(number) == -1 else numbering.get(number, -1)
+
+    classes = np.array(list(map(class_of, texts, numbers)))[codes]
     if len(unknown := column[classes < 0]):
-        is_score = (np.nan_to_num(numbers, posinf=0, neginf=0) % 1 != 0).any()
+        is_score = any(number % 1 for number in numbers if number)
         known = ", ".join(f"{code} ({name})" for code, name in enumerate(target.values[:10]))
         raise UserError(
             f"It has {counted(len(unknown), 'unknown class value')}, such as {str(unknown.iloc[0])!r} for "
@@ -119,9 +137,9 @@ def _from_labels(column: pd.Series, target: Attribute) -> np.ndarray:
 def _score_columns(names: list[str], target: Attribute) -> dict[object, tuple[str, int | None]]:
     """Each probability column (or if none, each logit column) with its kind and, if named, its class."""
     parsed = {name: found for name in names if (found := columns.score_kind(name))}
-    numbers = {word: float(word) for _, word in parsed.values() if re.fullmatch(r"-?\d+", word)}
+    numbers = {word: float(word) for _, word in parsed.values() if re.fullmatch(r"-?\d+(\.\d+)?", word)}
     numbering = _numbering(target, set(numbers.values()))
-    classes = _spellings(target) | {word: numbering.get(number, -1) for word, number in numbers.items()}
+    classes = _spellings(target, fold) | {word: numbering.get(number, -1) for word, number in numbers.items()}
     if not any(word == "false" for _, word in parsed.values()):
         classes.pop("true", None)  # Alone, `prob_true` may be that of the true class.
     scores = {
@@ -177,10 +195,14 @@ def _numbers(column: pd.Series) -> np.ndarray:
     """NaN where a value is no number. Decimal commas and printed tensors, `tensor([1])`, are numbers."""
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
-    wrapped = re.compile(r"(?:tensor|array|np\.\w+)?\(?\[?\s*([^\s()\[\]]+?)\s*\]?(?:, \w+=.*)?\)?")
-    texts = [str(value).strip() for value in column]
-    bare = [(match[1] if (match := wrapped.fullmatch(text)) else text).replace(",", ".") for text in texts]
+    bare = [_unwrapped(str(value).strip()).replace(",", ".") for value in column]
     return pd.to_numeric(pd.Series(bare, dtype=object), errors="coerce").to_numpy(dtype=np.float64)
+
+
+def _unwrapped(text: str) -> str:
+    if printed := _PRINTED.fullmatch(text):
+        text = printed[1]
+    return text[1:-1].strip() if text[:1] + text[-1:] == "[]" else text
 
 
 def _finite_numbers(column: pd.Series) -> np.ndarray:

@@ -27,8 +27,11 @@ def score_kind(name: str) -> tuple[str, str] | None:
     match = _SCORE.fullmatch(fold(name))
     if match is None:
         return None
-    sign = "-" if re.search(r"[\W_]-\d+\W*$", str(name)) else ""
-    return "logit" if match[1].startswith("logit") else "probability", sign + match[2]
+    number = re.search(
+        r"(?:[\W_]|(?<=[a-z])(?=\d))(-?\d+(\.\d+)?)\W*$", str(name)
+    )  # Folding would take its sign and its point.
+    word = number[1] if number and fold(number[1]) == match[2] else match[2]
+    return "logit" if match[1].startswith("logit") else "probability", word
 
 
 def is_score(name: str) -> bool:
@@ -38,6 +41,5 @@ def is_score(name: str) -> bool:
 
 def is_known_column(name: str) -> bool:
     """Whether a cell shows its line to be a header. Ids and class names must not."""
-    return (
-        fold(name) in (*ID_COLUMNS, *LABEL_NAMES, "target", "score") or is_prediction(name) or is_score(name)
-    )
+    is_known = fold(name) in (*ID_COLUMNS, *LABEL_NAMES, "target", "score") or is_prediction(name)
+    return is_known or is_score(name) or fold(name).startswith(("ypred", "ytrue"))  # as in `y_pred_run3`

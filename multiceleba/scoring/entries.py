@@ -3,7 +3,7 @@
 import gzip
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +20,7 @@ from multiceleba.scoring.matching import match_predictions
 from multiceleba.scoring.prediction_files import predictions_csv
 from multiceleba.tabular import decode_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MIN_SEEDS, MAX_SEEDS = 3, 30
 _MAX_DESCRIPTION_BYTES = 1 << 16
 _DESCRIPTION_FILE = "entry.json"
@@ -46,6 +46,8 @@ class Description:
     trains_on_validation: bool = False
     notes: Annotated[str, msgspec.Meta(max_length=2000)] = ""
     settings: dict[str, Any] = field(default_factory=dict)
+    scored_with: tuple[str, ...] | None = None
+    """The biases that ranked the benchmark when it was entered. Version 1 does not say."""
     format_version: int = FORMAT_VERSION
 
     def uses(self, backbone: str, pretraining: str) -> bool:
@@ -61,12 +63,12 @@ class Entry:
 
 
 def ranking_split(benchmark: Benchmark) -> Split:
-    """The same for everybody, whichever biases their copy was built with."""
-    return benchmark.split("test", next(iter(benchmark.record.settings), None))
+    return benchmark.split("test", benchmark.record.ranking_biases)
 
 
 def write_entry(folder: Path, description: Description, files: Sequence[Path], benchmark: Benchmark) -> Entry:
     """Check a submission, then store it with each seed's predictions in one standard form."""
+    description = replace(description, scored_with=benchmark.record.ranking_biases)
     described = from_versioned_json(to_json(description), Description, FORMAT_VERSION, "The description")
     entry = _checked(folder.name, described, files, benchmark)
     with new_folder(folder) as draft:
@@ -97,6 +99,11 @@ def _checked(name: str, description: Description, files: Sequence[Path], benchma
         raise UserError(
             f"Its fingerprint is {description.fingerprint[:12]}, and that of {record.title} is "
             f"{record.fingerprint[:12]}: it was made on other images or labels."
+        )
+    if description.scored_with is not None and set(description.scored_with) != set(record.ranking_biases):
+        raise UserError(
+            f"It was entered for the biases {','.join(description.scored_with)}, and {record.title} is built "
+            f"with {','.join(record.ranking_biases)}."
         )
     if description.bias_labels:
         find_attributes(record.attributes, description.bias_labels)  # A typo would change its track.

@@ -24,35 +24,71 @@ _SCIENTIFIC = re.compile(r"\d\.\d{9,}e\+\d\d")  # as NumPy's savetxt writes numb
 _AMBIGUOUS = -2
 
 
-def match_predictions(predictions: Any, split: Split) -> np.ndarray:
-    """The predicted class of each item of the split, from a file's path or an object in memory."""
+def match_predictions(
+    predictions: Any, split: Split, rows: Any = None, was_shuffled: bool = False
+) -> np.ndarray:
+    """The predicted class of each item of the split, from a file's path or an object in memory.
+
+    `rows` has each prediction's item, in place of ids. After a shuffled pass, one of the two is needed.
+    """
     path = Path(predictions) if isinstance(predictions, str | os.PathLike) else None
     table = read_predictions(path) if path else None
     try:
-        return _match(as_table(predictions) if table is None else table, split)
+        return _match(as_table(predictions) if table is None else table, split, rows, was_shuffled)
     except ValueError as error:  # Ours, and those of NumPy and pandas for a ragged object.
         raise UserError(f"Cannot score {path or 'the predictions'}. {error}") from None
 
 
-def _match(table: pd.DataFrame, split: Split) -> np.ndarray:
+def _match(table: pd.DataFrame, split: Split, rows: Any, was_shuffled: bool) -> np.ndarray:
     if not len(table):
         raise UserError("It has no rows.")
     table = table.loc[:, [not _is_row_number(table, i) for i in range(table.shape[1])]]
+    if rows is not None:
+        table = pd.concat([table, _ids_of(rows, len(table), split)], axis="columns")
     if len(twice := table.columns[table.columns.map(_spelling).duplicated()]):
         raise UserError(f"Two columns are named {twice[0]!r}. Keep one.")
     index = _IdIndex(split.ids, split.benchmark.table["image_id"])
     id_column = _id_column(table, index)
     if id_column is None:
         classes, used = _by_position(table, split)
+        if classes.min() < classes.max():
+            _require_known_order(split, was_shuffled)
     else:
         ids = table[id_column]
-        rows = table.drop(columns=[id_column]).set_axis(ids).iloc[np.argsort(_rows(ids, index, split))]
-        classes, used = predicted_classes(rows, split.grouping.target)
+        items = table.drop(columns=[id_column]).set_axis(ids).iloc[np.argsort(_rows(ids, index, split))]
+        classes, used = predicted_classes(items, split.grouping.target)
         if len(used) == 1 and columns.is_score(str(used[0])):
-            _refuse_rival_labels(rows, classes, str(used[0]), split)
+            _refuse_rival_labels(items, classes, str(used[0]), split)
     if may_be_truth(used[0], split.grouping.target) and np.array_equal(classes, split.targets):
         raise UserError(f"Its column {used[0]!r} holds the true classes. Add a `prediction` column.")
     return classes
+
+
+def _ids_of(rows: Any, count: int, split: Split) -> pd.Series:
+    given = np.array(rows.tolist() if hasattr(rows, "tolist") else list(rows))
+    if (
+        given.shape != (count,)
+        or given.dtype.kind not in "iu"
+        or given.min() < 0
+        or given.max() >= len(split)
+    ):
+        raise UserError(
+            f"`rows` needs a position from 0 to {len(split) - 1} for each of the {count:,} predictions."
+        )
+    return pd.Series(np.array(split.ids, dtype=object)[given], name="image_id")
+
+
+def _require_known_order(split: Split, was_shuffled: bool) -> None:
+    cure = "Give ids in an `image_id` column, or in Python pass each one's `meta.row` as `rows=`."
+    if was_shuffled:
+        raise UserError(
+            f"It has no ids, and the {split.name} split was last read in another order than its own. {cure}"
+        )
+    if not split.benchmark.record.has_source_order:
+        raise UserError(
+            f"It has no ids, and {split.benchmark.record.name} was built by a version that did not keep the "
+            f"order of its table. {cure} Or build it again, and predict in the table's order."
+        )
 
 
 def _refuse_rival_labels(rows: pd.DataFrame, classes: np.ndarray, score: str, split: Split) -> None:
@@ -157,7 +193,7 @@ def _whereabouts(foreign: pd.Series, split: Split) -> str:
     for name in SPLITS:
         if (_IdIndex(split.benchmark.full_rows(name)["image_id"].tolist()).find(foreign) >= 0).all():
             if name == split.name:
-                return " They belong to the full benchmark: build that (--labels-only is enough)."
+                return " They belong to the full benchmark: build that in another --root, with --labels-only."
             return f" They are in the {name} split: pass --split {name}."
     return ""
 

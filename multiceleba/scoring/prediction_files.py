@@ -45,7 +45,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
         return read_table(data, str(path), is_known_column)
     except UserError:
         raise
-    except (ValueError, TypeError, EOFError, RecursionError, pa.ArrowException) as error:
+    except (ValueError, TypeError, EOFError, OverflowError, RecursionError, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be read as a {suffix} file: {error}") from error
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from multiceleba.benchmark.record import Record
 from multiceleba.benchmark.table import Benchmark
-from multiceleba.errors import UserError
 from multiceleba.scoring.entries import Entry, ranking_split, read_entry
 from multiceleba.scoring.scores import Report, Resampled
 
@@ -37,7 +36,7 @@ def rank(folder: Path, benchmark: Benchmark) -> Leaderboard:
     for path in sorted(path for path in folder.glob("[!.]*") if path.is_dir()):
         try:
             entries.append(read_entry(path, benchmark))
-        except UserError as error:
+        except Exception as error:  # Whatever a submitter's files do, the other entries are ranked.
             refused[path.name] = str(error)
     tracks = {}
     for papers_backbone, bias_labels in product((True, False), repeat=2):

@@ -114,7 +114,7 @@ class Tree:
             if (spelt := tree.child(part)) is None:
                 raise UserError(f"{tree} has no folder {part}.")
             tree, prefix = tree / spelt, f"{prefix}{spelt}/"
-        return [prefix + name for name in tree._walk() if name.lower().endswith(endings)]
+        return sorted(prefix + name for name in tree._walk() if name.lower().endswith(endings))
 
     def read(self, name: str) -> bytes:
         """A label file in this folder, unpacked."""

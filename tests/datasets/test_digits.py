@@ -89,7 +89,7 @@ def test_a_generated_copy_never_replaces_the_release(build, cli):
     miniatures.colored_mnist(Path("data"))
     Path("data/cmnist").rename("data/ColoredMNIST")
     assert "generated" not in cli("build", "--benchmark", "colored-mnist", "--source", "data")
-    with pytest.raises(SystemExit, match="built from its release"):
+    with pytest.raises(SystemExit, match="built already, from its release"):
         build("colored-mnist")
 
 

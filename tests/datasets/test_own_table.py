@@ -30,6 +30,8 @@ def table(tmp_path):
         path = f"images/{SHAPES[shape]}/{number // 3}.png"
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         image = Image.new("RGB", (12 + number % 7, 16), COLOURS[colour])
+        image.putpixel((0, 0), (51 * (number % 6), 51 * (number // 6 % 6), 51 * (number // 36 % 6)))
+        image.putpixel((1, 0), (255 * (number // 216),) * 3)
         image.convert("RGBA" if number % 2 else "P").save(tmp_path / path)
         rows.append((path, split, SHAPES[shape], COLOURS[colour], number // 3 % 2, f"note {number}"))
     return pd.DataFrame(rows, columns=["path", "split", "label", "colour", "blurred", "note"])
@@ -94,7 +96,8 @@ def test_as_people_save_it(table, cli, tmp_path):
             "120 rows whose split is not train, val or test, such as 'dev'",
         ),
         (lambda t: t[t["split"] != "val"], "no val rows"),
-        (lambda t: pd.concat([t, t.head(1).assign(split="test")]), "repeats 1 image"),
+        (lambda t: pd.concat([t, t.head(1)]), "repeats 1 image"),
+        (lambda t: pd.concat([t, t.head(1).assign(split="test")]), "1 image is in several splits"),
         (
             lambda t: t.assign(colour=t["colour"].where(t.index != 4)),
             "1 empty value of colour, such as for images/square/1.png",
@@ -139,13 +142,6 @@ def test_a_row_of_ys_is_no_header_and_each_target_has_its_own_name(table, cli):
     for target in "ab":
         cli("build", "--table", "shapes.csv", "--target", target, "--biases", "blurred")
     assert store.built_names(None) == ["shapes-a", "shapes-b"]
-
-
-def test_people_in_several_splits_and_merged_spellings_are_reported(table, cli, caplog):
-    shouted = table["colour"].where(table.index < 300, table["colour"].str.upper())
-    fingerprint(cli, table.assign(patient=table.index % 20, colour=shouted).to_csv(index=False))
-    assert "20 values of patient in the test split" in caplog.text
-    assert "In colour, letter case is ignored" in caplog.text
 
 
 def test_accents_in_either_encoding_are_one_class_and_print_on_any_terminal(table, cli):

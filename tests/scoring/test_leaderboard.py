@@ -86,7 +86,7 @@ def test_check_recomputes_the_score(add, board, toy):
         (lambda toy: edit("entry", resolution="large"), "$.resolution"),
         (lambda toy: edit("entry", unbiased=99.9), "Unknown field"),
         (lambda toy: edit("entry", bias_labels=["gendr"]), "Did you mean gender"),
-        (lambda toy: edit("entry", format_version=2), "Upgrade"),
+        (lambda toy: edit("entry", format_version=99), "Upgrade"),
         (
             lambda toy: shutil.copy(BOARD / "entry/seed-0.csv.gz", BOARD / "entry/seed-2.csv.gz"),
             "same predictions",

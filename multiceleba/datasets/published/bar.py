@@ -10,7 +10,9 @@ from multiceleba.benchmark.splits import TEST, TRAIN
 from multiceleba.datasets.data_set import Contents, DataSet
 from multiceleba.datasets.recipe import Recipe
 from multiceleba.errors import UserError
+from multiceleba.files import from_json
 from multiceleba.sources.tree import Tree
+from multiceleba.tabular import decode_text
 
 ACTIONS = ("climbing", "diving", "fishing", "racing", "throwing", "pole vaulting")  # DebiAN's order
 
@@ -28,7 +30,7 @@ def read(recipe: Recipe, root: Path) -> Contents:
         else tree.files("train", ".jpg") + tree.files("test", ".jpg")
     )
     rows = []
-    for image_id in ids:
+    for image_id in sorted(ids):
         folder, _, name = image_id.lower().partition("/")
         if (action := name.rpartition("_")[0]) not in ACTIONS:
             raise UserError(f"{image_id} in {tree} is not named after one of BAR's actions.")
@@ -42,10 +44,8 @@ def _shows_actions(tree: Tree) -> bool:
 
 def _listed(tree: Tree) -> list[str]:
     """The list shows which images a copy lacks."""
-    try:
-        images = msgspec.json.decode(tree.read("metadata.json").decode("utf-8-sig"), type=dict[str, _Image])
-    except ValueError as error:
-        raise UserError(f"metadata.json in {tree} is not BAR's: {error}") from error
+    origin = f"metadata.json in {tree}"
+    images = from_json(decode_text(tree.read("metadata.json"), origin), dict[str, _Image], origin)
     train, test = tree.child("train"), tree.child("test")
     return [f"{train if image.train else test}/{name}.jpg" for name, image in images.items()]
 

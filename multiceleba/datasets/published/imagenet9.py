@@ -37,7 +37,7 @@ def read(recipe: Recipe, root: Path) -> Contents:
         for folder, split in (("train", TRAIN), ("val", TEST))
         for image_id in tree.files(f"{folder}/{synset}", ".jpeg", ".jpg")
     ]
-    table = pd.DataFrame(rows, columns=["image_id", "split", "target"])
+    table = pd.DataFrame(sorted(rows), columns=["image_id", "split", "target"])
     if not tree.child(CLUSTER_FILE):
         return Contents.in_tree(table, tree)
     return Contents.in_tree(table.join(_clusters(table, tree)), tree, clusterings=_CLUSTERINGS)

@@ -1,0 +1,63 @@
+"""What a build may replace. Unless the user says so, never a benchmark that has more."""
+
+import logging
+from dataclasses import replace
+
+from multiceleba.benchmark import store
+from multiceleba.benchmark.table import Benchmark
+from multiceleba.errors import UserError
+from multiceleba.files import PathLike
+from multiceleba.sources.images import PLACE_COLUMNS
+
+log = logging.getLogger(__name__)
+
+
+def in_place_of_earlier(new: Benchmark, root: PathLike | None) -> Benchmark:
+    """What to save over a benchmark of the same name. A labels-only build keeps an equal one's images."""
+    if not store.path_of(new.record.name, root).exists():
+        return new
+    try:
+        old = store.load(new.record.name, root)
+    except store.DamagedError:
+        return new
+    is_equal = old.record.fingerprint == new.record.fingerprint
+    if is_equal and old.record.images and not new.record.images:
+        new = _with_images_of(old, new)
+    if loss := _loss(old, new, is_equal):
+        raise UserError(
+            f"{old.record.title} is built already, {loss}. Give this build another --name or --root, "
+            "or pass --replace."
+        )
+    if not is_equal:
+        log.warning(
+            "This replaces %s, which had other images or labels (%.12s).",
+            old.record.title,
+            old.record.fingerprint,
+        )
+    return new
+
+
+def _loss(old: Benchmark, new: Benchmark, is_equal: bool) -> str | None:
+    before, after = old.record, new.record
+    if after.generated and not before.generated:
+        return "from its release, and this build is generated"
+    if before.images and not after.images:
+        return "with images, and this build has none"
+    had, has = (benchmark.table["image_id"][benchmark.table["available"]] for benchmark in (old, new))
+    if before.images and after.partial and len(lost := set(had.tolist()) - set(has.tolist())):
+        return f"and this partial build lacks {len(lost):,} of its images"
+    if is_equal and "person" in old.table and "person" not in new.table:
+        return "with the people's identities, and this build has none"
+    if is_equal and set(before.ranking_biases) != set(after.ranking_biases):
+        return (
+            f"and its leaderboard ranks by the biases {','.join(before.ranking_biases)}. Every command takes "
+            "--biases without a rebuild"
+        )
+    return None
+
+
+def _with_images_of(old: Benchmark, new: Benchmark) -> Benchmark:
+    keys = ["image_id", "split"]
+    table = new.table.merge(old.table.filter([*keys, *PLACE_COLUMNS]), on=keys, how="left")
+    kept = ("images", "preprocessing", "recipe", "overlapping")
+    return Benchmark(replace(new.record, **{name: getattr(old.record, name) for name in kept}), table)

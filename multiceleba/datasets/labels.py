@@ -1,0 +1,63 @@
+"""Numbering the values of a column of a user's table, without ever making two of them one by mistake."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from multiceleba.benchmark.record import Attribute
+from multiceleba.errors import UserError, counted
+from multiceleba.names import as_number
+
+MAX_VALUES = 1000
+_LONGEST_CODE = 2  # `a` and `A` may be two classes, where `cat` and `Cat` are one.
+
+
+def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
+    """Number the values in sorted order. A word keeps its most common spelling."""
+    original = str(column.name)
+    rows, spellings = pd.factorize(column)
+    keys = [_word(spelling) for spelling in spellings]
+    if not 2 <= len(set(keys)) <= MAX_VALUES:
+        raise UserError(
+            f"{original} has {counted(len(set(keys)), 'value')}; a label needs 2 to {MAX_VALUES:,}."
+        )
+    uses: dict[str, Counter[str]] = defaultdict(Counter)
+    for key, spelling, count in zip(keys, spellings, np.bincount(rows), strict=True):
+        uses[key][normalize("NFC", spelling)] += count
+    for alike in uses.values():
+        _refuse_doubtful(sorted(alike), original)
+
+    numbers = {key: number for key in uses if (number := as_number(key)) is not None}
+    is_numeric = len(set(numbers.values())) == len(uses)  # 1.1 and 1.10 are codes, and not numbers.
+    if is_numeric:
+        ordered = sorted(uses, key=numbers.__getitem__)
+        values = tuple(f"{original}={key}" for key in ordered)
+        attribute = Attribute(name, original, values, numbers=tuple(sorted(numbers.values())))
+    else:
+        ordered = sorted(uses)
+        attribute = Attribute(
+            name, original, tuple(max(sorted(uses[k]), key=uses[k].__getitem__) for k in ordered)
+        )
+    return attribute, pd.Index(ordered).get_indexer(pd.Index(keys)).astype(np.int16)[rows]
+
+
+def people_of(column: pd.Series) -> pd.Series:
+    """In doubt, two spellings are one person: that hides no leak, and makes no interval too narrow."""
+    return column.map({spelling: _word(spelling) for spelling in column.unique()})
+
+
+def _word(spelling: str) -> str:
+    word = normalize("NFC", spelling).lower()
+    return word[:-2] if word.endswith((".0", ",0")) and word[:-2].lstrip("-").isdecimal() else word
+
+
+def _refuse_doubtful(spellings: Iterable[str], column: str) -> None:
+    first, *others = spellings
+    if others and (len(first) <= _LONGEST_CODE or as_number(first) is not None):
+        raise UserError(
+            f"{column} has both {first!r} and {others[0]!r}, which could be one value or two. "
+            "Spell them alike, or give one of them another name."
+        )

@@ -1,0 +1,87 @@
+"""One person or one image in two splits of a user's table."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+from multiceleba import MultiCelebA
+
+TRAIN, VAL, TEST = 0, 40, 80  # each split's first row
+
+
+def with_other_tags(old, new):
+    with Image.open(old) as image:
+        image.save(new, compress_level=1)
+
+
+COPIES = {
+    "copy.png": shutil.copyfile,
+    "link.png": lambda old, new: Path(new).symlink_to(old),
+    "hard.png": lambda old, new: Path(new).hardlink_to(old),
+    "resaved.png": with_other_tags,
+    "converted.bmp": with_other_tags,
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+@pytest.mark.parametrize("options", [[], ["--labels-only"]])
+def test_the_same_image_under_any_name(rows, own, name, options):
+    original = rows["path"][TRAIN]
+    COPIES[name](original, name)
+    rows.loc[TEST, "path"] = name
+    with pytest.raises(
+        SystemExit, match=f"1 image is in several splits, such as {original} in train and {name} in test"
+    ):
+        own(rows, *options)
+    built = own(rows, "--overlap", "drop", *options)
+    assert set(rows["path"]) - set(built.table["image_id"]) == {original}
+    assert built.record.title == "t"
+
+
+def test_a_jpeg_with_other_metadata_is_the_same_image(rows, own):
+    for path in rows["path"]:
+        with Image.open(path) as image:
+            image.save(f"{path}.jpg")
+    rows["path"] += ".jpg"
+    own(rows)
+    data = Path(rows["path"][VAL]).read_bytes()
+    Path(rows["path"][TEST]).write_bytes(data[:2] + b"\xff\xfe\x00\x06note" + data[2:])
+    with pytest.raises(SystemExit, match="1 image is in several splits"):
+        own(rows)
+
+
+def test_copies_within_a_split_are_no_leak(rows, own):
+    shutil.copyfile(rows["path"][TRAIN], rows["path"][TRAIN + 1])
+    assert len(own(rows).table) == 120
+
+
+@pytest.mark.parametrize(("earlier", "later"), [(TRAIN, VAL), (TRAIN, TEST), (VAL, TEST)])
+@pytest.mark.parametrize("spellings", [("ann", "Ann "), ("7000", "7000.0")])
+def test_a_person_leaves_the_earlier_split_whole(rows, own, earlier, later, spellings):
+    rows["Patient ID"] = rows.index.astype(str)
+    rows.loc[[earlier, earlier + 7], "Patient ID"], rows.loc[later, "Patient ID"] = spellings
+    with pytest.raises(
+        SystemExit, match=f"1 person is in several splits, such as '{spellings[0]}'.*remove 2 rows"
+    ):
+        own(rows)
+    assert (
+        own(rows, "--overlap", "drop").table["image_id"].tolist()
+        == rows["path"].drop([earlier, earlier + 7]).tolist()
+    )
+
+
+def test_keeping_marks_every_report(rows, own, cli):
+    rows = pd.concat([rows, rows.head(1).assign(split="test")])
+    assert len(own(rows, "--overlap", "keep").table) == 121
+    test = MultiCelebA(split="test", benchmark="t")
+    Path("p.csv").write_text("0\n" * len(test))
+    reports = [cli("evaluate", "p.csv", "--benchmark", "t", *form) for form in ([], ["--json"])]
+    reports += [cli("list"), cli("leaderboard", "show", "--benchmark", "t"), str(test.evaluate("p.csv"))]
+    assert all("SPLITS OVERLAP" in report for report in reports)
+
+
+def test_published_splits_stay_as_published(cli_error):
+    assert "as published" in cli_error("build", "--benchmark", "bar", "--source", ".", "--overlap", "drop")
