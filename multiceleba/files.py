@@ -59,6 +59,10 @@ def unpacked(file: BinaryIO, limit: int, origin: PathLike) -> bytes:
     return data
 
 
+def is_web_page(start: bytes) -> bool:
+    return re.match(rb"\W*<(!doctype html|html|head|\?xml)", start[:1000], re.IGNORECASE) is not None
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     with new_file(path) as file:
         file.write(data)

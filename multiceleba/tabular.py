@@ -2,13 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable
 from itertools import islice
 
 import pandas as pd
 
 from multiceleba.errors import UserError
+from multiceleba.files import is_web_page
 from multiceleba.names import fold
 
 _SEPARATORS = (",", "\t", ";", "|", " ")
@@ -72,10 +72,6 @@ def decode_text(data: bytes, origin: str) -> str:
     if "\0" in text:
         raise UserError(f"{origin} is not UTF-8 text (it has zero bytes). Save it as UTF-8.")
     return text
-
-
-def is_web_page(start: bytes) -> bool:
-    return re.match(rb"\W*<(!doctype html|html|head|\?xml)", start[:1000], re.IGNORECASE) is not None
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

@@ -1,11 +1,11 @@
 """Where CelebA's files are downloaded from, and on what terms."""
 
 import logging
-import os
 from pathlib import Path
 
 from multiceleba.errors import UserError
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
+from multiceleba.sources.hub import HubFile
 
 log = logging.getLogger(__name__)
 
@@ -29,24 +29,15 @@ _FILES = (  # name, bytes, SHA-256, Google Drive id
 
 def remote_files(mirror: str | None = None) -> list[RemoteFile]:
     """The official files with their built-in addresses, or with `mirror/<name>` alone."""
-    files = (RemoteFile(name, size, sha, _addresses(name), drive_id) for name, size, sha, drive_id in _FILES)
-    return [from_mirror(file, mirror) for file in files]
+    return [from_mirror(_remote_file(*about), mirror) for about in _FILES]
 
 
-def _addresses(name: str) -> tuple[str, ...]:
-    from huggingface_hub import hf_hub_url
-
-    hub = hf_hub_url(
-        "Yuehao/celeba",
-        name,
-        repo_type="dataset",
-        revision="35ebb31405e9da028409199a494f2e77eb10f253",
-        endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None,
-    )
-    addresses = (hub, f"https://ftp.mi.fu-berlin.de/pub/cmb-data/celeba/{name}")
+def _remote_file(name: str, size: int, sha256: str, drive_id: str) -> RemoteFile:
+    hub = HubFile("Yuehao/celeba", name, revision="35ebb31405e9da028409199a494f2e77eb10f253")
+    urls = [hub.url, f"https://ftp.mi.fu-berlin.de/pub/cmb-data/celeba/{name}"]
     if name.endswith(".zip"):
-        return (*addresses, f"https://s3.amazonaws.com/pytorch-tutorial-assets/{name}")
-    return addresses
+        urls.append(f"https://s3.amazonaws.com/pytorch-tutorial-assets/{name}")
+    return RemoteFile(name, size, sha256, tuple(urls), drive_id, hub)
 
 
 def download(remotes: list[RemoteFile], folder: Path) -> Path:

@@ -30,7 +30,8 @@ def decode_image(data: bytes, origin: str, at_least: int | None = None) -> Image
     With `at_least`, a large JPEG may come back smaller, with no side below that. This is much faster.
     """
     with _opened(data, origin) as file:
-        reduced = file.draft(None, (at_least, at_least)) if at_least else None
+        is_large = at_least and min(file.size) >= 4 * at_least  # Halving it would save no time.
+        reduced = file.draft(None, (at_least, at_least)) if at_least and is_large else None
         file.load()
         if file.format == "PNG" and file.mode in ("L", "RGB") and "transparency" in file.info:
             file.info["transparency"] = _key_in_8_bits(file.info["transparency"], data[_PNG_BIT_DEPTH])

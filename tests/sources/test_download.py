@@ -1,19 +1,25 @@
+import gzip
 import hashlib
 import random
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import gdown
 import pytest
+from huggingface_hub import constants
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.datasets import celeba_download
 from multiceleba.datasets.recipe import Recipe
-from multiceleba.sources.download import RemoteFile, fetch
+from multiceleba.sources.download import RemoteFile, fetch, from_mirror
+from multiceleba.sources.hub import HubFile
 
-DATA = random.Random(0).randbytes(1 << 19)
+DATA = random.Random(0).randbytes(1 << 21)
 HALF = len(DATA) // 2
 
 
@@ -26,6 +32,39 @@ def remote(server):
         return RemoteFile("data.bin", len(DATA), hashlib.sha256(DATA).hexdigest(), urls, drive_id)
 
     return on
+
+
+@pytest.fixture
+def on_hub(remote, server, monkeypatch, tmp_path):
+    """The real library, with every address and folder of its own replaced."""
+    for name, value in {
+        "ENDPOINT": server.url("missing"),
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url("missing") + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hub-cache"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+    }.items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setenv("HF_TOKEN", "hf_madeup")
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+
+    def on(behaviour, *mirrors):
+        hub, others = (
+            HubFile("some/one", "data.bin", "0" * 40, endpoint=server.url(behaviour)),
+            remote(*mirrors),
+        )
+        return from_mirror(replace(others, urls=(hub.url, *others.urls), hub=hub), None)
+
+    return on
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("multiceleba.sources.watch.PATIENCE_SECONDS", 0.8)
+
+
+def large_files(folder):
+    return [path.name for path in folder.rglob("*") if path.is_file() and path.stat().st_size > 1000]
 
 
 def stub_gdown(monkeypatch, answer):
@@ -44,7 +83,9 @@ def test_a_verified_file_is_not_fetched_twice(remote, server, tmp_path, capsys):
     assert "100%" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("fault", ["quota", "missing", "cut", "wrong", "wrong-cut", "long"])
+@pytest.mark.parametrize(
+    "fault", ["quota", "missing", "cut", "wrong", "wrong-cut", "long", "busy", "busy-for-long"]
+)
 def test_a_faulty_mirror_gives_way_to_the_next(remote, tmp_path, fault):
     assert fetch(remote(fault, "good"), tmp_path).read_bytes() == DATA
     assert [path.name for path in tmp_path.glob("data*")] == ["data.bin"]
@@ -67,6 +108,81 @@ def test_a_whole_part_is_verified_without_a_request(remote, server, tmp_path):
     (tmp_path / "data.bin.part").write_bytes(DATA)
     assert fetch(remote("good"), tmp_path).read_bytes() == DATA
     assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("name", "behaviours"),
+    [
+        ("a.gz", ["labelled-gzip"]),
+        ("a.gz", ["cut", "labelled-gzip"]),
+        ("a.gz", ["compressing"]),
+        ("a.txt", ["compressing"]),
+        ("a.txt", ["cut", "compressing"]),
+    ],
+)
+def test_only_compression_for_transport_is_undone(server, tmp_path, name, behaviours):
+    data = server.files[name] = gzip.compress(DATA) if name.endswith(".gz") else DATA
+    urls = tuple(f"{server.url(behaviour)}/{name}" for behaviour in behaviours)
+    path = fetch(RemoteFile(name, len(data), hashlib.sha256(data).hexdigest(), urls), tmp_path)
+    assert path.read_bytes() == data
+
+
+def test_a_busy_server_gets_the_wait_it_asks_for(remote, on_hub, server, tmp_path):
+    for folder, source in [("mirror", remote("busy-once")), ("hub", on_hub("busy-once"))]:
+        server.requests.clear()
+        started = time.monotonic()
+        assert fetch(source, tmp_path / folder).read_bytes() == DATA
+        assert time.monotonic() - started >= 1
+        assert server.requests == [("busy-once", "data.bin", 0)] * 2
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize(("fault", "kept"), [("stall", HALF), ("trickle", HALF), ("slow-headers", 0)])
+@pytest.mark.parametrize("first", ["remote", "on_hub"])
+def test_a_stall_or_trickle_gives_way_and_its_part_is_kept(request, server, tmp_path, first, fault, kept):
+    assert fetch(request.getfixturevalue(first)(fault, "good"), tmp_path).read_bytes() == DATA
+    assert server.requests[-1] == ("good", "data.bin", kept)
+    assert large_files(tmp_path) == ["data.bin"]
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_slow_but_steady_source_is_waited_for(on_hub, tmp_path):
+    assert fetch(on_hub("steady"), tmp_path).read_bytes() == DATA
+
+
+@pytest.mark.usefixtures("impatient")
+def test_gdown_is_given_up_and_resumes_later(remote, server, tmp_path, monkeypatch):
+    real = gdown.download
+    monkeypatch.setattr(
+        gdown, "download", lambda id, **options: real(f"{server.url(id)}/data.bin", **options)
+    )
+    with pytest.raises(UserError, match="Google Drive: it sent under"):
+        fetch(remote(drive_id="trickle"), tmp_path)
+    assert fetch(remote(drive_id="good"), tmp_path).read_bytes() == DATA
+    assert server.requests[-1] == ("good", "data.bin", HALF)
+
+
+def test_the_hub_alone_gets_the_token_is_verified_and_leaves_one_copy(on_hub, server, tmp_path):
+    assert fetch(on_hub("wrong", "cut", "no-range"), tmp_path).read_bytes() == DATA
+    assert server.tokens == {("wrong", "Bearer hf_madeup"), ("cut", None), ("no-range", None)}
+    assert fetch(on_hub("good"), tmp_path / "again").read_bytes() == DATA
+    assert large_files(tmp_path) == ["data.bin"] * 2
+
+
+def test_the_hub_resumes_a_part(on_hub, server, tmp_path):
+    (tmp_path / "data.bin.part").write_bytes(DATA[:HALF])
+    assert fetch(on_hub("good"), tmp_path).read_bytes() == DATA
+    assert (server.requests, server.tokens) == ([("good", "data.bin", HALF)], {("good", "Bearer hf_madeup")})
+
+
+def test_offline_only_a_named_mirror_is_asked(on_hub, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    built_in = on_hub("good", "good")
+    with pytest.raises(UserError, match="Unset HF_HUB_OFFLINE"):
+        fetch(built_in, tmp_path)
+    assert server.requests == []
+    assert fetch(from_mirror(built_in, server.url("good")), tmp_path) == fetch(built_in, tmp_path)
+    assert server.tokens == {("good", None)}
 
 
 def test_drive_comes_last_and_is_verified(remote, tmp_path, monkeypatch):
