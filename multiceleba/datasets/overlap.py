@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 Overlap = Literal["drop", "keep"]
 _EXAMPLES = 3
+_PLURALS = {"person": "people", "image": "images"}
 
 
 def settle(
@@ -57,5 +58,5 @@ def _finding(kind: str, table: pd.DataFrame, identity: pd.Series, shared: np.nda
             f"{i} in {SPLITS[s]}" for i, s in zip(rows["image_id"], rows["split"], strict=True)
         )
         examples.append(f"{one!r} ({places})" if kind == "person" else places)
-    verb = "is" if len(shared) == 1 else "are"
-    return f"{counted(len(shared), kind)} {verb} in several splits, such as {'; '.join(examples)}."
+    subject = f"1 {kind} is" if len(shared) == 1 else f"{len(shared):,} {_PLURALS[kind]} are"
+    return f"{subject} in several splits, such as {'; '.join(examples)}."
