@@ -55,7 +55,7 @@ def sweep(
     from multiceleba.benchmark import store
     from multiceleba.files import resolve_root
     from multiceleba.scoring.ranking import default_folder
-    from reference_training.sweeps import plan, results, runners
+    from reference_training.sweeps import entering, plan, results, runners
     from reference_training.sweeps.search import Sweep
     from reference_training.training import check_fit
 
@@ -81,13 +81,14 @@ def sweep(
         check_fit(*variant.resolved(preset, settings, data_set), built)
     cluster = runners.Slurm(out / "slurm-logs", partition, minutes, gpus, cpus, memory_gb)
     search = Sweep(
-        built.record, resolve_root(root), out, preset, cluster if slurm else runners.Local(listed(devices))
+        built, resolve_root(root), out, preset, cluster if slurm else runners.Local(listed(devices))
     )
 
+    request = entering.Request(preset, settings, trials, seeds)
     outcomes = search.run(variants, settings, trials, seeds)
     for outcome in outcomes:
         if outcome.is_complete:
-            results.enter(outcome, entries or default_folder(built.record), built, preset)
+            entering.enter(outcome, entries or default_folder(built.record), built, request)
     print(results.format_outcomes(outcomes, test, set(settings)))
     if unfinished := sum(not outcome.is_complete for outcome in outcomes):
         raise UserError(

@@ -14,13 +14,22 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from multiceleba.benchmark.record import Preprocessing
+from multiceleba.benchmark.record import Preprocessing, preprocessing_of_version_1
 from multiceleba.errors import UserError, counted
-from multiceleba.files import PathLike, existing, from_versioned_json, write_atomically
+from multiceleba.files import (
+    BLANK_SEAL,
+    PathLike,
+    existing,
+    from_json,
+    from_versioned_json,
+    has_whole_seal,
+    sealed,
+    write_atomically,
+)
 from reference_training.backbones import SideBySide, make_backbone
+from reference_training.run_folder import MODEL_FILE
 
-FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -137,24 +146,34 @@ def load_model(path: PathLike, device: str | torch.device = "cpu") -> Classifier
     """
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
     tensors, record = read_tensors(file)
-    model = Classifier(from_versioned_json(record, Architecture, FORMAT_VERSION, file))
+    model = Classifier(from_versioned_json(record, Architecture, FORMAT_VERSION, file, _of_version_1))
     model.load_state_dict(tensors)
     return model.to(device).eval()
 
 
+def _of_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"inputs": preprocessing_of_version_1(fields["inputs"]), "format_version": FORMAT_VERSION}
+
+
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor], record: Any) -> None:
-    """Save tensors, with `record` as JSON in the file's metadata."""
+    """Save tensors, with the file's checksum and `record` as JSON in its metadata."""
     packed = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-    write_atomically(
-        path, safetensors.torch.save(packed, {"multiceleba": msgspec.json.encode(record).decode()})
-    )
+    # Under one key: several are stored in a random order, and equal runs should give equal files.
+    text = msgspec.json.encode({"checksum": BLANK_SEAL} | msgspec.to_builtins(record)).decode()
+    write_atomically(path, sealed(safetensors.torch.save(packed, {"multiceleba": text})))
 
 
-def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], str]:
+def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], bytes]:
+    """The tensors of any safetensors file, and its record if it is one of ours."""
     try:
         with safetensors.safe_open(existing(path), framework="pt") as file:
-            record = (file.metadata() or {}).get("multiceleba", "{}")
-        return safetensors.torch.load_file(path), record
+            metadata = file.metadata() or {}
+        record = from_json(metadata.get("multiceleba", "{}"), dict, path)
+        # Either sign will do, since damage may have hit the other. Version 1 and foreign files have neither.
+        is_sealed = record.pop("checksum", None) or "multiceleba-crc32" in str(metadata)
+        if is_sealed and not has_whole_seal(path.read_bytes()):
+            raise UserError(f"{path} is damaged: its checksum is wrong. Copy it again, or repeat its run.")
+        return safetensors.torch.load_file(path), msgspec.json.encode(record)
     except safetensors.SafetensorError as error:
         raise UserError(
             f"{path} is not a whole safetensors file ({error}). Pickled weights (.pt, .pth) can run code, so "

@@ -8,6 +8,7 @@ from typing import Any
 from multiceleba.benchmark.record import Record
 from multiceleba.errors import UserError
 from reference_training.config import NEVER_PRETRAINED
+from reference_training.identity import METHOD_FILE
 from reference_training.run_folder import RunFolder
 
 
@@ -17,8 +18,8 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
     records = [folder.read_record() for folder in folders]
     first, settings = records[0], dict(records[0].settings)
     for folder, record in zip(folders, records, strict=True):
-        if not folder.scores.exists():
-            raise UserError(f"The run in {folder.path} has not finished.")
+        if not (folder.scores.exists() if record.format_version == 1 else folder.is_finished()):
+            raise UserError(f"The run in {folder.path} has not finished, or is damaged. Train it again.")
         reseeded = replace(record, settings=record.settings | {"seed": settings["seed"]})
         if differences := first.differences(reseeded):
             raise UserError(f"{paths[0]} and {folder.path} differ in more than the seed: {differences[0]}.")
@@ -26,6 +27,7 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
     if settings["weights"]:
         settings["weights"] = Path(settings["weights"]).name  # The rest of the path is private.
     rule = settings["select"]
+    releases = dict.fromkeys(versions["multiceleba"] for versions in (*first.begun_with, first.versions))
     described = {
         "method": first.method,
         "bias_labels": tuple(settings["biases"].split(","))
@@ -35,9 +37,7 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
         "pretraining": _pretraining(settings),
         "resolution": settings["resolution"] or benchmark.preprocessing.size,
         "selection": "last step" if rule == "last" else f"best {benchmark.selection_split} {rule}",
-        "code": f"multiceleba {first.versions['multiceleba']}"
-        if "method's code" not in first.input_hashes
-        else None,
+        "code": None if METHOD_FILE in first.input_hashes else f"multiceleba {' then '.join(releases)}",
         "fingerprint": first.fingerprint,
         "seeds": tuple(record.settings["seed"] for record in records),
         "trains_on_validation": first.trains_on_validation,

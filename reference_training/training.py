@@ -1,12 +1,10 @@
 """One run from start to finish: settings, the loop, then the test split, once."""
 
-import hashlib
-import inspect
 import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +16,7 @@ import torch
 from multiceleba.benchmark import store
 from multiceleba.benchmark.table import Benchmark
 from multiceleba.errors import UserError
-from multiceleba.files import PathLike, existing, to_json, write_atomically
+from multiceleba.files import PathLike, from_json, to_json, write_atomically
 from multiceleba.names import OFFICIAL, listed
 from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.prediction_files import predictions_csv
@@ -29,10 +27,12 @@ from reference_training.config import Config
 from reference_training.context import Context, total_steps
 from reference_training.examples import Examples
 from reference_training.hardware import Hardware
+from reference_training.identity import identify
 from reference_training.loop import Loop
 from reference_training.method import Method
-from reference_training.models import MODEL_FILE, save_model
-from reference_training.run_folder import RunFolder, RunRecord, versions
+from reference_training.models import save_model
+from reference_training.run_folder import MODEL_FILE, RunFolder
+from reference_training.run_record import RunRecord
 from reference_training.settings import plain_settings, resolve
 
 log = logging.getLogger("multiceleba.train")
@@ -61,6 +61,8 @@ def train(
 ) -> Run:
     """Train, resume or, if `out` holds this run finished, just return it.
 
+    A run of other code or data, or a damaged one, is moved to a sibling folder, and this one trains anew.
+
     Args:
         method: A built-in method's name, a Python file that defines one, or a subclass of `Method`.
         preset: "paper" or "quick".
@@ -88,8 +90,8 @@ def train(
     record = _record(instance, preset, context, benchmark)
     place = "" if benchmark.record.name == OFFICIAL else benchmark.record.folder_name
     folder = RunFolder(Path(out or Path("runs", place, f"{record.method}-{preset}-seed{config.seed}")))
-    with folder.claim(record, plain_settings(Config(), kind())):
-        if folder.scores.exists():
+    with folder.claim(record, plain_settings(Config(), kind()), is_named=bool(out)) as is_finished:
+        if is_finished:
             log.info("%s is finished already.", folder.path)
         else:
             log.info(
@@ -97,9 +99,8 @@ def train(
             )
             _complete(instance, context, benchmark, folder, tensorboard)
         shutil.rmtree(folder.checkpoints, ignore_errors=True)
-    return msgspec.convert(
-        msgspec.json.decode(folder.scores.read_bytes()) | {"folder": str(folder.path)}, Run
-    )
+        scores = from_json(folder.scores.read_bytes(), dict, folder.scores)
+    return msgspec.convert(scores | {"folder": str(folder.path)}, Run)
 
 
 def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
@@ -147,6 +148,7 @@ def _complete(
         write_atomically(folder.predictions(split.name), predictions_csv(split, classes))
         scores[split.name] = score(split, [classes]).to_dict()
     write_atomically(folder.scores, to_json(scores))
+    folder.finish()
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -159,29 +161,18 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def _record(method: Method, preset: str, context: Context, benchmark: Benchmark) -> RunRecord:
+    identity = identify(type(method), context.config, benchmark)
     return RunRecord(
         method=methods.name_of(type(method)),
         preset=preset,
         settings=plain_settings(context.config, method),
         fingerprint=benchmark.record.fingerprint,
-        input_hashes=input_hashes(type(method), context.config),
+        input_hashes=identity.input_hashes,
         uses_bias_labels=method.uses_bias_labels,
         trains_on_validation=method.trains_on_validation,
         hardware=str(context.hardware),
-        versions=versions(),
+        versions=identity.versions,
     )
-
-
-def input_hashes(method: type[Method], config: Config) -> dict[str, str]:
-    """So that editing a method or a weights file does not bring back the old run's results."""
-    inputs = {"weights file": existing(Path(config.weights)).read_bytes()} if config.weights else {}
-    for kind in method.__mro__:
-        if issubclass(kind, Method) and not kind.__module__.startswith(f"{__package__}."):
-            code = b""
-            with suppress(OSError, TypeError):  # A class typed at a prompt has no file.
-                code = Path(inspect.getfile(kind)).read_bytes()
-            inputs["method's code"] = inputs.get("method's code", b"") + code
-    return {name: hashlib.sha256(data).hexdigest() for name, data in inputs.items()}
 
 
 @contextmanager

@@ -7,9 +7,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock
-
 from multiceleba.errors import UserError
+from multiceleba.locks import lock
 from multiceleba.sources.hub import HubFile, from_hub, is_offline, recover_part
 from multiceleba.sources.mirrors import CannotResume, from_server
 from multiceleba.sources.watch import SourceFailed, Watch
@@ -48,7 +47,7 @@ def fetch(remote: RemoteFile, folder: Path) -> Path:
                 "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE, or give --source or --mirror."
             )
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f".{remote.name}.lock"):
+        with lock(folder / f".{remote.name}.lock"):
             if not is_fetched(remote, folder):  # Another process may have held the lock.
                 _from_any_mirror(remote, folder / f"{remote.name}.part").replace(target)
                 for leftover in folder.glob(f"{glob.escape(remote.name)}.drive*"):

@@ -1,14 +1,12 @@
 """One module per method. A new file here is a new method, named after it."""
 
-import sys
-from importlib import import_module, util
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
 from multiceleba.errors import UserError, unknown_name
-from multiceleba.files import existing
 from multiceleba.names import module_summaries
+from reference_training import user_files
 
 if TYPE_CHECKING:
     from reference_training.method import Method
@@ -28,7 +26,7 @@ def find(name: str) -> "type[Method]":
 
     spelt = name.lower().replace("_", "-")
     if name.endswith(".py"):
-        module = _import_file(Path(name))
+        module = user_files.load(Path(name))
     elif (built_in := ALIASES.get(spelt, spelt)) in summaries():
         module = import_module(f"{__name__}.{built_in.replace('-', '_')}")
     else:
@@ -47,13 +45,3 @@ def is_built_in(method: type) -> bool:
 
 def name_of(method: type) -> str:
     return method.__module__.rpartition(".")[2].replace("_", "-") if is_built_in(method) else method.__name__
-
-
-def _import_file(path: Path) -> ModuleType:
-    spec = util.spec_from_file_location(f"user_method_{path.stem}", existing(path))
-    assert spec is not None
-    assert spec.loader is not None
-    sys.path.append(str(path.absolute().parent))  # It may import modules that lie beside it.
-    module = sys.modules[spec.name] = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

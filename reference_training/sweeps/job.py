@@ -1,13 +1,22 @@
-"""One run of a sweep. `python -m reference_training.sweeps.job ARGUMENTS_AS_JSON` trains it."""
+"""One run of a sweep. `python -m reference_training.sweeps.job JOB_AS_JSON` trains it."""
 
 import json
+import os
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from multiceleba import cli
+from multiceleba.benchmark import store
+from multiceleba.errors import UserError
+from reference_training import methods
+from reference_training.identity import identify
+from reference_training.loop import DivergedError
 from reference_training.run_folder import RunFolder
+from reference_training.settings import resolve
+from reference_training.training import train
 
 _DIVERGED = "diverged.log"
 
@@ -16,6 +25,10 @@ _DIVERGED = "diverged.log"
 class Job:
     arguments: dict[str, Any]
     """For `reference_training.train`."""
+    identity: dict[str, str]
+    """The code and data that the sweep began with, and that the folder is named by."""
+    import_path: list[str]
+    """The sweep's, so that both find the same modules."""
 
     @property
     def folder(self) -> RunFolder:
@@ -23,23 +36,30 @@ class Job:
 
     @property
     def is_finished(self) -> bool:
-        return self.folder.scores.exists()
+        return self.folder.is_finished() and self.folder.read_record().identity.parts == self.identity
 
     @property
     def has_diverged(self) -> bool:
         return (self.folder.path / _DIVERGED).exists()
 
     def train(self) -> None:
-        from reference_training.loop import DivergedError
-        from reference_training.training import train
-
+        self._check_identity()
         try:
             train(**self.arguments)
         except DivergedError as error:
             (self.folder.path / _DIVERGED).write_text(f"{error}\n", "utf-8")
             raise
 
+    def _check_identity(self) -> None:
+        settings = {name: value for name, value in self.arguments.items() if name not in ("out", "device")}
+        kind, preset = methods.find(settings.pop("method")), settings.pop("preset")
+        benchmark = store.load(settings["benchmark"], settings.pop("root"))
+        config = resolve(kind, preset, settings, benchmark.record.data_set)[0]
+        if changed := sorted(identify(kind, config, benchmark).parts.items() ^ self.identity.items()):
+            raise UserError(f"This differs from when the sweep began: {changed[0][0]}. Run the sweep again.")
+
     def __call__(self) -> None:
+        sys.path[:] = self.import_path
         with cli.reporting():
             self.train()
 
@@ -50,5 +70,12 @@ class Job:
         return DelayedSubmission(self)
 
 
+def _end_with_the_sweep() -> None:
+    """The sweep holds the other end of standard input, which closes however the sweep ends."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
 if __name__ == "__main__":
-    Job(json.loads(sys.argv[1]))()
+    threading.Thread(target=_end_with_the_sweep, daemon=True).start()
+    Job(**json.loads(sys.argv[1]))()

@@ -1,42 +1,16 @@
-"""A sweep's outcomes as leaderboard entries and as a table."""
+"""A sweep's outcomes as a table."""
 
-import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from multiceleba.benchmark.table import Benchmark, Split
-from multiceleba.errors import UserError, counted
+from multiceleba.benchmark.table import Split
 from multiceleba.reports.scores import format_spread
 from multiceleba.reports.text import paragraphs, table
-from multiceleba.scoring.entries import Description, read_entry, write_entry
 from multiceleba.scoring.matching import match_predictions
 from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.scores import score
-from reference_training.submission import describe_runs
 from reference_training.sweeps.search import Outcome
-
-log = logging.getLogger("multiceleba.sweep")
-
-
-def enter(outcome: Outcome, entries: Path, benchmark: Benchmark, suffix: str) -> None:
-    """Make a complete outcome's entry. One that exists is left as it is."""
-    folder = entries / f"{outcome.variant.name}-{suffix}"
-    known, files = describe_runs([job.folder.path for job in outcome.runs], benchmark.record)
-    known["method"] = outcome.variant.name
-    known["notes"] = f"The best on {benchmark.record.selection_split} of {counted(outcome.tried, 'setting')}."
-    known.setdefault("pretraining", "a local file")
-    known.setdefault("code", "the submitter's own")
-    description = Description(**known)
-    try:
-        if not folder.exists():
-            write_entry(folder, description, files, benchmark)
-            log.info("Added %s", folder)
-        elif read_entry(folder, benchmark).description != description:
-            log.warning("%s holds another sweep's result. Delete it to enter this one.", folder)
-    except UserError as error:
-        log.warning("No entry for %s: %s", outcome.variant.name, error)
 
 
 def format_outcomes(outcomes: Sequence[Outcome], test: Split, fixed: set[str]) -> str:

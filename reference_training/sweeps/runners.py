@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -48,12 +48,18 @@ class Local:
 
 
 def _train_in_a_process(job: Job, device: str, environment: dict[str, str]) -> None:
-    command = [sys.executable, "-m", Job.__module__, json.dumps(job.arguments | {"device": device})]
+    placed = replace(job, arguments=job.arguments | {"device": device})
+    command = [sys.executable, "-m", Job.__module__, json.dumps(asdict(placed))]
     path = job.folder.path / "job.log"
     path.parent.mkdir(parents=True, exist_ok=True)
     log.info("Training on %s; its progress is in %s", device, path)
-    with path.open("ab") as output:
-        failed = subprocess.run(command, stdout=output, stderr=output, env=environment).returncode
+    with (
+        path.open("ab") as output,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment
+        ) as process,
+    ):
+        failed = process.wait()  # It ends at once if the pipe closes, so it cannot outlive a killed sweep.
     if failed:
         last_line = path.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
         log.warning("%s %s", path.parent, "was killed." if failed < 0 else f"failed: {last_line}")

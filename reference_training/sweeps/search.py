@@ -2,19 +2,20 @@
 
 import hashlib
 import json
+import secrets
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from multiceleba.benchmark.record import Record
+from multiceleba.benchmark.table import Benchmark
 from multiceleba.files import to_json
 from reference_training import methods
-from reference_training.config import Config
+from reference_training.identity import Identity, identify
 from reference_training.settings import plain_settings
 from reference_training.sweeps.job import Job
 from reference_training.sweeps.plan import Variant
-from reference_training.training import input_hashes
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,20 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Sweep:
-    benchmark: Record
+    benchmark: Benchmark
     root: Path
     out: Path
     preset: str
     runner: Callable[[Sequence[Job]], None]
+    _identities: dict[tuple[str, str | None], tuple[Identity, list[str]]] = field(default_factory=dict)
+    _token: str = field(default_factory=secrets.token_hex)
+    """In the names of runs whose code cannot be known, so that no other sweep takes them for its own."""
 
     def run(
         self, variants: Sequence[Variant], fixed: dict[str, Any], trials: int, seeds: int
     ) -> list[Outcome]:
         candidates = [
-            variant.trials(self.preset, fixed, trials, self.benchmark.data_set) for variant in variants
+            variant.trials(self.preset, fixed, trials, self.benchmark.record.data_set) for variant in variants
         ]
         self._finish(
             [self._job(v, s, 0) for v, tried in zip(variants, candidates, strict=True) for s in tried]
@@ -72,17 +76,18 @@ class Sweep:
         )
 
     def _job(self, variant: Variant, settings: dict[str, Any], seed: int) -> Job:
-        """Its folder is named by its settings, input files and benchmark, so tables share runs."""
-        kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.name}
-        config, method = variant.resolved(self.preset, settings, self.benchmark.data_set)
-        defaults = plain_settings(Config(), kind())  # Left out, so that a new setting renames no folder.
-        chosen = sorted(
-            item for item in plain_settings(config, method).items() if item[1] != defaults[item[0]]
-        )
-        identity = [chosen, input_hashes(kind, config), self.benchmark.fingerprint]
-        folder = f"{methods.name_of(kind)}-{hashlib.sha256(to_json(identity)).hexdigest()[:8]}-seed{seed}"
+        """Its folder is named by all that decides its result, so tables share runs."""
+        kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.record.name}
+        config, method = variant.resolved(self.preset, settings, self.benchmark.record.data_set)
+        key = variant.method, config.weights
+        if key not in self._identities:  # Once, so that an edit meanwhile cannot mix two versions' runs.
+            self._identities[key] = identify(kind, config, self.benchmark), list(sys.path)
+        identity, import_path = self._identities[key]
+        named_by = [plain_settings(config, method), identity.parts, "" if identity.is_known else self._token]
+        folder = f"{methods.name_of(kind)}-{hashlib.sha256(to_json(named_by)).hexdigest()[:12]}-seed{seed}"
         places = {"root": str(self.root), "out": str(self.out.absolute() / folder)}
-        return Job({"method": variant.method, "preset": self.preset, **places, **settings, "seed": seed})
+        arguments = {"method": variant.method, "preset": self.preset, **places, **settings, "seed": seed}
+        return Job(arguments, identity.parts, import_path)
 
 
 def _validation_score(job: Job) -> float:

@@ -18,6 +18,7 @@ from multiceleba.benchmark import store
 from multiceleba.datasets import published
 from multiceleba.datasets.published import waterbirds
 from reference_training import methods
+from reference_training.run_folder import RunFolder
 from reference_training.settings import resolve
 from tests import miniatures
 
@@ -172,6 +173,7 @@ def test_a_sweep_of_last_checkpoints_chooses_by_the_data_sets_metric(build, cli,
         scores = json.loads(path.read_text())
         scores["val"]["metrics"] |= {"indist": {"value": indist}, "accuracy": {"value": accuracy}}
         path.write_text(json.dumps(scores))
+        RunFolder(path.parent).finish()
     cli(*command, 2)
     assert jobs_run[2] == jobs_run[1].replace("seed0", "seed1")
 

@@ -86,7 +86,7 @@ def write_runs():
         train("moo", "quick", out="interrupted", **SETTINGS)
     for folder in runs[1:]:
         shutil.rmtree(folder)
-    for extra in [*Path().glob("*/.lock"), *Path("finished").glob("*.png")]:
+    for extra in Path().glob("*/.lock"):
         extra.unlink()
 
 

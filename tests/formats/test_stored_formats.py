@@ -1,6 +1,7 @@
 """What any release stored must open in this one. `make_samples.py` wrote the samples."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,10 @@ import pytest
 import torch
 
 from multiceleba import MultiCelebA, UserError
+from multiceleba.benchmark import store
+from multiceleba.files import BLANK_SEAL, sealed
 from reference_training import load_model, train
+from reference_training.submission import describe_runs
 
 BOARD = ("--entries", "entries", "--benchmark", "array", "--root", ".")
 
@@ -40,10 +44,30 @@ def test_a_finished_run_and_its_model():
     assert load_model("finished")(images).argmax(dim=1).tolist() == predictions["prediction"].tolist()
 
 
+def test_a_finished_run_of_another_release_is_kept_and_trained_anew():
+    stored = {path.name: path.read_bytes() for path in Path("finished").iterdir()}
+    rerun("finished")
+    assert {path.name: path.read_bytes() for path in Path("earlier-1-finished").iterdir()} == stored
+
+
+def test_a_finished_run_describes_itself():
+    known, _ = describe_runs([Path("finished")], store.load("array", ".").record)
+    assert (known["method"], known["seeds"]) == ("moo", (0,))
+
+
+@pytest.mark.parametrize(("stretch", "fit"), [(b"false", "crop"), (b"true ", "stretch")])
+def test_a_model_of_version_1_keeps_its_way_of_making_images_square(stretch, fit):
+    content = (Path(__file__).parent / "v1/finished/model.safetensors").read_bytes()
+    Path("old.safetensors").write_bytes(content.replace(b'stretch\\":false', b'stretch\\":' + stretch))
+    assert load_model("old.safetensors").architecture.inputs.fit == fit
+
+
 def test_a_checkpoint_resumes_to_the_finished_runs_weights(caplog):
     caplog.set_level("INFO", "multiceleba")
+    begun_with = json.loads(Path("interrupted/config.json").read_text())["versions"]
     rerun("interrupted")
     assert "Resuming stage 1 at step 4" in caplog.text
+    assert json.loads(Path("interrupted/config.json").read_text())["begun_with"] == [begun_with]
     weights = (dict(load_model(folder).named_parameters()) for folder in ("interrupted", "finished"))
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
 
@@ -80,7 +104,8 @@ def test_an_entry_edited_on_windows(cli):
 def test_a_later_version_asks_for_an_upgrade_and_is_left_alone(file):
     content = Path(file).read_bytes()
     digit = content.index(b":", content.index(b"format_version")) + 1 + file.endswith(".json")
-    Path(file).write_bytes(later := content[:digit] + b"9" + content[digit + 1 :])
+    later = re.sub(rb"multiceleba-crc32-\w{8}", BLANK_SEAL.encode(), content[:digit] + b"9" + content[digit + 1 :])
+    Path(file).write_bytes(later := sealed(later))
     with pytest.raises(UserError, match="Upgrade multiceleba"):
         load_model("finished") if "model" in file else rerun("interrupted")
     assert Path(file).read_bytes() == later

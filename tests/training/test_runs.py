@@ -111,7 +111,8 @@ def test_no_folder_is_ever_overwritten(command, cli, cli_error):
     with filelock.FileLock("run/.lock"):
         assert "Another process" in cli_error(*command, "--steps", "2")
     assert {path: path.read_bytes() for path in Path("run").glob("[!.]*")} == before
-    Path("run/config.json").unlink()
+    for name in ("config.json", "SHA256SUMS"):
+        Path("run", name).unlink()
     assert "holds other files" in cli_error(*command, "--steps", "2")
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from multiceleba import UserError
 from reference_training import Method, loop, methods
-from reference_training.config import Config
+from reference_training.identity import user_code
+from reference_training.run_folder import RunFolder
 from reference_training.settings import resolve
 from reference_training.sweeps.plan import Variant, table_variants
-from reference_training.training import input_hashes
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
 
@@ -38,6 +38,7 @@ def test_it_chooses_on_validation_makes_entries_and_repeats_nothing(command, cli
         scores["val"]["metrics"]["worst"]["value"] = [10, 30, 20][position]
         scores["test"]["metrics"]["worst"]["value"] = [99, 0, 99][position]
         (folder / "scores.json").write_text(json.dumps(scores))
+        RunFolder(folder).finish()
     printed = cli(*command, *options)
     assert jobs_run[3:] == [trials[1].name.replace("seed0", f"seed{seed}") for seed in (1, 2)]
     entry = json.loads(Path("entries/upsampling-quick/entry.json").read_text())
@@ -80,7 +81,7 @@ def test_nothing_is_chosen_while_a_trial_is_open_but_a_diverged_one_has_ended(
 
 
 def test_no_built_in_method_counts_as_a_users_code():
-    assert not any(input_hashes(methods.find(name), Config()) for name in methods.summaries())
+    assert not any(user_code(methods.find(name))[0] for name in methods.summaries())
 
 
 def test_no_trial_is_spent_on_a_setting_without_meaning():

@@ -1,0 +1,89 @@
+"""All that decides a run's result beside its settings. The machine is no part of it."""
+
+import hashlib
+import inspect
+import platform
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+from sys import stdlib_module_names
+
+from multiceleba import __version__
+from multiceleba.benchmark.table import Benchmark
+from multiceleba.files import existing
+from reference_training.config import Config
+from reference_training.live_code import live_digest
+from reference_training.method import Method
+from reference_training.user_files import OWN_PACKAGES, reach_of
+
+UNKNOWN = "unknown"
+"""In place of a hash. No run with it is ever reused."""
+METHOD_FILE = "method's code"
+_LIBRARIES = {name: name for name in ("torch", "torchvision", "timm", "numpy", "pandas")} | {"PIL": "pillow"}
+
+
+@dataclass(frozen=True)
+class Identity:
+    input_hashes: dict[str, str]
+    """Of the data, a weights file and the user's code."""
+    versions: dict[str, str]
+    """Of the libraries, with a hash of our own source."""
+
+    @property
+    def parts(self) -> dict[str, str]:
+        # Python's version and a library's build, such as +cpu, come with the machine.
+        releases = {name: text.partition("+")[0] for name, text in self.versions.items() if name != "python"}
+        return self.input_hashes | releases
+
+    @property
+    def is_known(self) -> bool:
+        return UNKNOWN not in self.parts.values()
+
+
+def identify(method: type, config: Config, benchmark: Benchmark) -> Identity:
+    hashes, packages = user_code(method)
+    hashes["data"] = benchmark.state
+    if config.weights:
+        hashes["weights file"] = hashlib.sha256(existing(Path(config.weights)).read_bytes()).hexdigest()
+    # Once our files have changed under this process, it may run some of each.
+    source = _SOURCE_AT_IMPORT if _own_source() == _SOURCE_AT_IMPORT else UNKNOWN
+    versions = {"multiceleba": __version__, "source": source, "python": platform.python_version()}
+    for package in [*_LIBRARIES, *sorted(packages - {*OWN_PACKAGES, *stdlib_module_names})]:
+        versions |= _versions(package)
+    return Identity(hashes, versions)
+
+
+def user_code(method: type) -> tuple[dict[str, str], set[str]]:
+    """Hashes of a method's own files and of all that it reaches, and the installed packages among that."""
+    own = [
+        k for k in method.__mro__ if issubclass(k, Method) and not k.__module__.startswith(f"{__package__}.")
+    ]
+    if not own:
+        return {}, set()
+    try:
+        files = hashlib.sha256(b"".join(Path(inspect.getfile(kind)).read_bytes() for kind in own)).hexdigest()
+    except (OSError, TypeError):  # A class typed at a prompt has no file.
+        files = UNKNOWN
+    if reach := reach_of(method.__module__):
+        reached, packages = reach.digest if reach.is_complete else None, reach.installed
+    else:
+        reached, packages = live_digest(method)
+    return {METHOD_FILE: files, "code that the method uses": reached or UNKNOWN}, packages
+
+
+@cache  # An upgrade does not reach a process that has imported the package.
+def _versions(package: str) -> dict[str, str]:
+    names = [_LIBRARIES[package]] if package in _LIBRARIES else packages_distributions().get(package)
+    return {name: version(name) for name in names} if names else {package: UNKNOWN}
+
+
+def _own_source() -> str:
+    digest, top = hashlib.sha256(), Path(__file__).parents[1]
+    files = (path.relative_to(top) for package in OWN_PACKAGES for path in (top / package).rglob("[!.]*.py"))
+    for name in sorted(path.as_posix() for path in files):
+        digest.update(name.encode() + (top / name).read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()
+
+
+_SOURCE_AT_IMPORT = _own_source()

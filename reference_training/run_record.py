@@ -1,0 +1,56 @@
+"""A run's `config.json`, and what makes two runs the same."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from reference_training.identity import Identity
+
+FORMAT_VERSION = 2
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    method: str
+    preset: str
+    settings: dict[str, Any]
+    """The shared settings and the method's own, after the preset and all overrides."""
+    fingerprint: str
+    """The benchmark's."""
+    input_hashes: dict[str, str]
+    versions: dict[str, str]
+    uses_bias_labels: bool
+    trains_on_validation: bool
+    hardware: str
+    begun_with: tuple[dict[str, str], ...] = ()
+    """The other `versions` that trained a part of it, before it was resumed."""
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.input_hashes, self.versions)
+
+    def other_settings(self, other: "RunRecord") -> list[str]:
+        ours, theirs = ({"method": r.method} | r.settings for r in (self, other))
+        return [f"{key} {ours.get(key)} against {theirs.get(key)}" for key in _differing(ours, theirs)]
+
+    def differences(self, other: "RunRecord") -> list[str]:
+        """What makes two runs different experiments. Another machine does not."""
+        ours, theirs = (
+            {"fingerprint": r.fingerprint} | r.identity.parts | {"release that began it": r.begun_with}
+            for r in (self, other)
+        )
+        return self.other_settings(other) + _differing(ours, theirs)
+
+    def can_go_on_as(self, new: "RunRecord") -> bool:
+        """An unfinished run outlives an upgrade, but no other change. Version 1 recorded fewer hashes."""
+        compared = self.input_hashes if self.format_version == 1 else self.input_hashes | new.input_hashes
+        return (
+            new.identity.is_known
+            and not self.other_settings(new)
+            and self.fingerprint == new.fingerprint
+            and all(self.input_hashes.get(name) == new.input_hashes.get(name) for name in compared)
+        )
+
+
+def _differing(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
