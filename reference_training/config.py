@@ -15,6 +15,7 @@ NonNegative = Annotated[float, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 Preset = Literal["paper", "quick"]
+MODEL_FILE = "model.safetensors"
 NEVER_PRETRAINED = ("mlp", "pixelnet", "bagnet18")
 
 

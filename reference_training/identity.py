@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import platform
-from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
@@ -15,30 +14,10 @@ from multiceleba.files import existing
 from reference_training.config import Config
 from reference_training.live_code import live_digest
 from reference_training.method import Method
+from reference_training.run_record import METHOD_FILE, UNKNOWN, Identity
 from reference_training.user_files import OWN_PACKAGES, reach_of
 
-UNKNOWN = "unknown"
-"""In place of a hash. No run with it is ever reused."""
-METHOD_FILE = "method's code"
 _LIBRARIES = {name: name for name in ("torch", "torchvision", "timm", "numpy", "pandas")} | {"PIL": "pillow"}
-
-
-@dataclass(frozen=True)
-class Identity:
-    input_hashes: dict[str, str]
-    """Of the data, a weights file and the user's code."""
-    versions: dict[str, str]
-    """Of the libraries, with a hash of our own source."""
-
-    @property
-    def parts(self) -> dict[str, str]:
-        # Python's version and a library's build, such as +cpu, come with the machine.
-        releases = {name: text.partition("+")[0] for name, text in self.versions.items() if name != "python"}
-        return self.input_hashes | releases
-
-    @property
-    def is_known(self) -> bool:
-        return UNKNOWN not in self.parts.values()
 
 
 def identify(method: type, config: Config, benchmark: Benchmark) -> Identity:

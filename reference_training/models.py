@@ -27,7 +27,7 @@ from multiceleba.files import (
     write_atomically,
 )
 from reference_training.backbones import SideBySide, make_backbone
-from reference_training.run_folder import MODEL_FILE
+from reference_training.config import MODEL_FILE
 
 FORMAT_VERSION = 2
 

@@ -17,10 +17,10 @@ from multiceleba.errors import UserError
 from multiceleba.files import MAX_JSON_BYTES, from_versioned_json, read_limited, to_json, write_atomically
 from multiceleba.locks import lock
 from multiceleba.reports.plots import curves_png
+from reference_training.config import MODEL_FILE
 from reference_training.run_record import FORMAT_VERSION, RunRecord
 
 log = logging.getLogger("multiceleba.train")
-MODEL_FILE = "model.safetensors"
 
 
 class RunFolder:
@@ -110,8 +110,9 @@ class RunFolder:
 
     def _stored(self, defaults: dict[str, Any]) -> RunRecord | None:
         """None if there is no record, or its checksum shows it to be damaged."""
-        line = _checksum_line(self._record)
-        if not line or (self._checksums.exists() and line not in self._stored_listing()):
+        if not self._record.exists() or (
+            self._checksums.exists() and _checksum_line(self._record) not in self._stored_listing()
+        ):
             return None
         try:
             stored = self.read_record()

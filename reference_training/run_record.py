@@ -3,9 +3,28 @@
 from dataclasses import dataclass
 from typing import Any
 
-from reference_training.identity import Identity
-
 FORMAT_VERSION = 2
+UNKNOWN = "unknown"
+"""In place of a hash. No run with it is ever reused."""
+METHOD_FILE = "method's code"
+
+
+@dataclass(frozen=True)
+class Identity:
+    input_hashes: dict[str, str]
+    """Of the data, a weights file and the user's code."""
+    versions: dict[str, str]
+    """Of the libraries, with a hash of our own source."""
+
+    @property
+    def parts(self) -> dict[str, str]:
+        # Python's version and a library's build, such as +cpu, come with the machine.
+        releases = {name: text.partition("+")[0] for name, text in self.versions.items() if name != "python"}
+        return self.input_hashes | releases
+
+    @property
+    def is_known(self) -> bool:
+        return UNKNOWN not in self.parts.values()
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 from multiceleba.benchmark.record import Record
 from multiceleba.errors import UserError
 from reference_training.config import NEVER_PRETRAINED
-from reference_training.identity import METHOD_FILE
 from reference_training.run_folder import RunFolder
+from reference_training.run_record import METHOD_FILE
 
 
 def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, Any], list[Path]]:

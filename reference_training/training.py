@@ -23,7 +23,7 @@ from multiceleba.scoring.prediction_files import predictions_csv
 from multiceleba.scoring.scores import Report, score
 from reference_training import methods
 from reference_training.checkpoint import Progress
-from reference_training.config import Config
+from reference_training.config import MODEL_FILE, Config
 from reference_training.context import Context, total_steps
 from reference_training.examples import Examples
 from reference_training.hardware import Hardware
@@ -31,7 +31,7 @@ from reference_training.identity import identify
 from reference_training.loop import Loop
 from reference_training.method import Method
 from reference_training.models import save_model
-from reference_training.run_folder import MODEL_FILE, RunFolder
+from reference_training.run_folder import RunFolder
 from reference_training.run_record import RunRecord
 from reference_training.settings import plain_settings, resolve
 

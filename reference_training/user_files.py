@@ -25,6 +25,8 @@ class Reach:
 
     files: dict[str, tuple[Path, bytes]] = field(default_factory=dict)
     """The user's own modules by name, with their content."""
+    modules: set[str] = field(default_factory=set)
+    """Their names, and those of packages that are only a folder."""
     installed: set[str] = field(default_factory=set)
     is_complete: bool = True
 
@@ -58,7 +60,7 @@ def load(path: Path) -> ModuleType:
         assert spec is not None
         assert spec.loader is not None
         earlier = sys.modules.keys() - {spec.name}
-        _imported_here.update(_reach(spec).files.keys() - earlier)
+        _imported_here.update(_reach(spec).modules - earlier)
         module = sys.modules[spec.name] = util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
@@ -66,7 +68,7 @@ def load(path: Path) -> ModuleType:
             _forget()  # The cure may be an edit to a helper that is imported by now.
             raise
         reach = _reach(spec)  # Again, since it may have added to sys.path.
-        _imported_here.update(reach.files.keys() - earlier)
+        _imported_here.update(reach.modules - earlier)
         _loaded[path] = module, reach
     return _loaded[path][0]
 
@@ -74,7 +76,7 @@ def load(path: Path) -> ModuleType:
 def reach_of(module_name: str) -> Reach | None:
     """None unless `load` imported all of it: what the caller imported may be stale, or changed in memory."""
     for module, reach in _loaded.values():
-        if module.__name__ == module_name and reach.files.keys() <= _imported_here:
+        if module.__name__ == module_name and reach.modules <= _imported_here:
             return reach
     return None
 
@@ -105,6 +107,7 @@ def _reach(start: machinery.ModuleSpec) -> Reach:
     reach, pending = Reach(), [(start.name, start)]
     while pending:
         name, spec = pending.pop()
+        reach.modules.add(name)
         if name in reach.files or not spec.origin or not spec.has_location:
             continue
         content = Path(spec.origin).read_bytes()

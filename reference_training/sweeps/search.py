@@ -12,7 +12,8 @@ from typing import Any
 from multiceleba.benchmark.table import Benchmark
 from multiceleba.files import to_json
 from reference_training import methods
-from reference_training.identity import Identity, identify
+from reference_training.identity import identify
+from reference_training.run_record import Identity
 from reference_training.settings import plain_settings
 from reference_training.sweeps.job import Job
 from reference_training.sweeps.plan import Variant

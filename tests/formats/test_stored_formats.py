@@ -104,7 +104,9 @@ def test_an_entry_edited_on_windows(cli):
 def test_a_later_version_asks_for_an_upgrade_and_is_left_alone(file):
     content = Path(file).read_bytes()
     digit = content.index(b":", content.index(b"format_version")) + 1 + file.endswith(".json")
-    later = re.sub(rb"multiceleba-crc32-\w{8}", BLANK_SEAL.encode(), content[:digit] + b"9" + content[digit + 1 :])
+    later = re.sub(
+        rb"multiceleba-crc32-\w{8}", BLANK_SEAL.encode(), content[:digit] + b"9" + content[digit + 1 :]
+    )
     Path(file).write_bytes(later := sealed(later))
     with pytest.raises(UserError, match="Upgrade multiceleba"):
         load_model("finished") if "model" in file else rerun("interrupted")
