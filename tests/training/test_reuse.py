@@ -24,7 +24,7 @@ from reference_training.submission import describe_runs
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
 TINY = {"model": "mlp", "resolution": 4, "batch_size": 8, "steps": 4, "eval_every": 2, "select": "last"}
-TINY |= {"precision": "float32"}
+TINY |= {"precision": "float32", "lr": 0.01, "averaging": 0}
 SWEEP = ("sweep", "--benchmark", "folder", "--root", ".", "--entries", "entries", "--preset", "quick")
 SWEEP += ("--methods", "m.py", "--set", *(f"{name}={value}" for name, value in TINY.items()))
 METHOD = """import helper
@@ -182,7 +182,7 @@ def test_a_sweep_under_new_code_supersedes_its_entry(cli, jobs_run):
 def test_other_sweeps_and_entries_made_by_hand_neither_block_nor_displace_one_another(cli, jobs_run):
     folders = [run(out=f"seed{seed}", seed=seed).folder for seed in range(3)]
     cli("leaderboard", "add", *folders, *SWEEP[1:7], "--name", "mine-quick", "--code", "ours")
-    for count, options in [(2, ["steps=2"]), (3, []), (3, ["--seeds", 1]), (4, ["--seeds", 4]), (4, [])]:
+    for count, options in [(2, ["steps=6"]), (3, []), (3, ["--seeds", 1]), (4, ["--seeds", 4]), (4, [])]:
         before = entries()
         cli(*SWEEP, *options)
         assert (len(entries()), entries() | before) == (count, entries())
