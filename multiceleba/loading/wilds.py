@@ -14,7 +14,7 @@ from multiceleba.benchmark.table import Biases
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike
 from multiceleba.names import OFFICIAL
-from multiceleba.scoring.metrics import compute_metrics, train_cell_sizes
+from multiceleba.scoring.metrics import cell_weights, metric_value, train_cell_sizes
 
 Item = tuple[Any, torch.Tensor, torch.Tensor]
 
@@ -85,11 +85,17 @@ class WildsDataset(Dataset[Item]):
             raise UserError("y_pred must hold a class for each item. For logits, pass prediction_fn.")
         columns = [*(bias.column for bias in self._grouping.biases), "target"]
         cells = self._grouping.cells_of(pd.DataFrame(metadata.cpu().numpy(), columns=columns))
-        hits = pd.Series((y_pred.cpu() == y_true.cpu()).numpy())
+        hits = (y_pred.cpu() == y_true.cpu()).numpy()
+        sizes = np.bincount(cells, minlength=self._grouping.num_cells)
+        accuracy = np.bincount(cells, hits, len(sizes)) / np.where(sizes, sizes, np.nan)
         # WILDS also scores single batches. A metric that needs a cell they lack is NaN.
-        accuracy = hits.groupby(cells).mean().reindex(range(self._grouping.num_cells)).to_numpy(dtype=float)
-        ours = compute_metrics(accuracy, self._grouping, train_cell_sizes(self._splits[0]))
-        theirs = {"acc_avg": hits.mean(), "acc_wg": np.nanmin(accuracy), "adj_acc_avg": ours["indist"]}
+        metrics = cell_weights(self._grouping, sizes, train_cell_sizes(self._splits[0]))
+        ours = {name: metric_value(name, weights, accuracy) for name, weights in metrics}
+        theirs = {
+            "acc_avg": ours.pop("accuracy"),
+            "acc_wg": np.nanmin(accuracy),
+            "adj_acc_avg": ours["indist"],
+        }
         results = {name: float(value) for name, value in (theirs | ours).items()}
         lines = [
             self._splits[0].benchmark.record.title,

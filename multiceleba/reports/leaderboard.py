@@ -151,8 +151,8 @@ def _notes(board: Leaderboard, standings: list[Standing]) -> list[str]:
         *["Selected on the test split: these scores are too high."] * board.record.selects_on_test,
         f"Accuracy in % on {report.images:,} test images, as mean ± standard deviation over seeds."
         + " The columns for more biases give unbiased." * (len(report.settings) > 1),
-        f"The interval is the sampling error of the mean, from {report.resamples:,} resamples of {unit}.",
-        "≈ marks an entry that cannot be told apart from its track's leader on the same resamples.",
+        f"The interval is the sampling error of the mean, over {unit}.",
+        "≈ marks an entry that cannot be told apart from its track's leader, at 95% for the whole track.",
         "The test labels are public, so the rules rest on good faith.",
     ]
 

@@ -6,8 +6,8 @@ import jinja2
 
 from multiceleba.reports.leaderboard import sections, shown_metrics, title
 from multiceleba.reports.text import printable
+from multiceleba.scoring.estimates import Estimate
 from multiceleba.scoring.ranking import Leaderboard
-from multiceleba.scoring.scores import Estimate
 
 
 def format_html(board: Leaderboard) -> str:

@@ -1,8 +1,15 @@
 """Scores as terminal tables."""
 
+from itertools import groupby
+
 from multiceleba.errors import counted
 from multiceleba.reports.text import paragraphs, printable, table
-from multiceleba.scoring.scores import Estimate, Report
+from multiceleba.scoring.estimates import Estimate
+from multiceleba.scoring.scores import CellScore, Report, SettingScores
+
+_MOST_ROWS = 64
+_LOWEST_ROWS = 20
+_EXAMPLES = 3
 
 
 def format_spread(estimate: Estimate, sign: str = "") -> str:
@@ -25,18 +32,6 @@ def format_report(report: Report) -> str:
         ]
         for name in names
     ]
-    groups = [cell.group for cell in asked.cells]
-    cells = [
-        [
-            *(
-                (cell.group, _lookup(asked.metrics, cell.group))
-                if row == groups.index(cell.group)
-                else ("", "")
-            ),
-            *(cell.meaning, cell.size, format_estimate(cell.accuracy)),
-        ]
-        for row, cell in enumerate(asked.cells)
-    ]
     return paragraphs(
         f"{report.title}, {report.split} split: "
         f"{counted(report.images, 'image')}, {counted(report.runs, 'run')}, accuracy in %",
@@ -45,9 +40,7 @@ def format_report(report: Report) -> str:
             [row for row in summary if any(row[1:])],
             numbers=range(1, 1 + len(settings)),
         ),
-        table([",".join(asked.biases), "accuracy", "cell", "images", "accuracy"], cells, numbers=(1, 3, 4))
-        if asked.biases
-        else table(["class", "images", "accuracy"], [row[2:] for row in cells], numbers=(1, 2)),
+        *_cell_tables(asked),
         _interval_note(report),
     )
 
@@ -59,18 +52,52 @@ def format_lead(lead: dict[str, Estimate], ours: str, theirs: str) -> str:
         if not name.startswith("reliance_")
     ]
     return paragraphs(
-        printable(f"{ours} minus {theirs}, on the same resamples"),
+        printable(f"{ours} minus {theirs}, on the same images"),
         table(["metric", "difference", "told apart"], rows, numbers=[1]),
     )
 
 
+def _cell_tables(setting: SettingScores) -> list[str]:
+    """The cells beside their groups. If they are too many, the lowest groups and the lowest cells."""
+    biases, kind = ",".join(setting.biases), "cell" if setting.biases else "class"
+    if biases and len(setting.cells) <= _MOST_ROWS:
+        rows = [
+            [*(("", "") if row else (group, _lookup(setting.metrics, group))), *_columns(cell)]
+            for group, cells in groupby(setting.cells, lambda cell: cell.group)
+            for row, cell in enumerate(cells)
+        ]
+        return [table([biases, "accuracy", kind, "images", "accuracy"], rows, numbers=(1, 3, 4))]
+    groups = dict.fromkeys(cell.group for cell in setting.cells if cell.group in setting.metrics)
+    return [
+        _shortened([biases, "accuracy"], [([group], setting.metrics[group]) for group in groups]),
+        _shortened([kind, "images", "accuracy"], [([c.meaning, c.size], c.accuracy) for c in setting.cells]),
+    ]
+
+
+def _columns(cell: CellScore) -> list[object]:
+    return [cell.meaning, cell.size, format_estimate(cell.accuracy)]
+
+
+def _shortened(header: list[str], scored: list[tuple[list[object], Estimate]]) -> str:
+    note = ""
+    if len(scored) > _MOST_ROWS:
+        note = f"\nThe lowest {_LOWEST_ROWS} of {len(scored):,}. --json and to_dict() give all."
+        scored = sorted(scored, key=lambda row: (row[1].value, row[1].high))[:_LOWEST_ROWS]
+    rows = [[*labels, format_estimate(estimate)] for labels, estimate in scored]
+    return table(header, rows, numbers=range(1, len(header))) + note if rows else ""
+
+
 def _interval_note(report: Report) -> str:
-    unit = "people" if report.resampled == "people" else "images within each cell"
-    lines = [f"[low, high]: 95% interval of sampling error, from {report.resamples:,} resamples of {unit}."]
+    lines = [f"[low, high]: 95% interval of sampling error, over {report.resampled}."]
     if report.resampled != "people":
         lines.append("No identities are known. If people recur in the photos, the intervals are too narrow.")
+    if empty := report.settings[0].empty_cells:
+        examples = "; ".join(empty[:_EXAMPLES]) + "; ..." * (len(empty) > _EXAMPLES)
+        lines.append(
+            printable(f"Left out, with no image in this split: {counted(len(empty), 'cell')} ({examples}).")
+        )
     if "worst" not in report.metrics:
-        lines.append("Some cells of this split are empty. The metrics that need them are left out.")
+        lines.append("A class is missing from a whole group. The metrics that need it are left out.")
     if report.runs > 1:
         lines.append(
             "±: standard deviation over runs. The interval is for their mean, and leaves this spread out."

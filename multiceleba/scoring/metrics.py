@@ -1,6 +1,6 @@
-"""The paper's metrics, in percent, from cell accuracies."""
+"""The paper's metrics, in percent. Each but `worst` is a weighted sum of cell accuracies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,75 +10,74 @@ from multiceleba.benchmark.table import Split
 _SMALLEST_CLUSTER = 10  # as in ReBias' code
 
 
-def compute_metrics(
-    accuracy: np.ndarray, grouping: Grouping, train_sizes: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Reduce the last axis, which runs over cells. Any axes before it, such as resamples, are kept.
+def cell_weights(
+    grouping: Grouping, sizes: np.ndarray, train_sizes: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each metric, and the weights that it gives cells of these sizes. For `worst`, the cells that count.
 
-    An empty cell's accuracy is NaN. It is left out, unless its class has no other cell in its group.
+    Empty cells are left out. But if a class has no image in a group that a metric needs, its weights are NaN.
     """
-    exists = ~np.isnan(accuracy.reshape(-1, accuracy.shape[-1])[0])
-    lacking = np.bincount(grouping.pooled_cells, exists, grouping.pooled.num_cells) == 0
-
-    def mean(weights: np.ndarray) -> np.ndarray:
-        is_defined = (weights * exists).any() and not lacking[grouping.pooled_cells[weights > 0]].any()
-        return _weighted(accuracy, weights * exists) if is_defined else np.full(accuracy.shape[:-1], np.nan)
-
+    filled = sizes > 0
+    lacking = np.bincount(grouping.pooled_cells, filled, grouping.pooled.num_cells) == 0
+    whole_groups = ~lacking.reshape(-1, grouping.num_classes).any(axis=1)
     # A group is the mean of its cells, so that class imbalance does not count.
-    groups = np.stack([mean(grouping.cell_groups == group) for group in range(len(grouping.groups))], axis=-1)
-    groups[..., lacking.reshape(-1, grouping.num_classes).any(axis=1)] = np.nan
-    undefined = np.nan if lacking.any() else 0
-    overall = {
-        grouping.mean_metric: accuracy[..., exists].mean(axis=-1) + undefined,
-        "worst": accuracy[..., exists].min(axis=-1) + undefined,
-        "indist": mean(train_sizes),
-    }
-    if not grouping.biases:
-        return overall
-    metrics = {name: groups[..., index] for index, name in enumerate(grouping.groups)} | overall
-    metrics["gap"] = groups[..., -1] - overall["indist"]
-    for name, conflicts in zip(grouping.bias_names, grouping.conflicts.T, strict=True):
-        guiding, conflicting = (groups[..., side].mean(axis=-1) for side in (~conflicts, conflicts))
-        metrics[f"reliance_{name}"] = guiding - conflicting
-    return metrics
+    group_sizes = np.where(whole_groups, np.bincount(grouping.cell_groups, filled, len(whole_groups)), np.nan)
+
+    def mean(weights: np.ndarray, is_defined: np.bool_) -> np.ndarray:
+        return weights / (weights.sum() if is_defined and weights.any() else np.nan)
+
+    def mean_of_groups(chosen: np.ndarray) -> np.ndarray:
+        weights = np.where(chosen[grouping.cell_groups], filled / group_sizes[grouping.cell_groups], 0)
+        return mean(weights, whole_groups[chosen].all())
+
+    numbers = np.arange(len(grouping.groups))
+    if grouping.biases:
+        yield from ((name, mean_of_groups(numbers == group)) for group, name in enumerate(grouping.groups))
+    yield from dict.fromkeys((grouping.mean_metric, "worst"), mean(filled, whole_groups.all())).items()
+    indist = mean(train_sizes * filled, ~lacking[grouping.pooled_cells[train_sizes > 0]].any())
+    yield "indist", indist
+    if grouping.biases:
+        yield "gap", mean_of_groups(numbers == numbers[-1]) - indist
+        for name, conflicts in zip(grouping.bias_names, grouping.conflicts.T, strict=True):
+            yield f"reliance_{name}", mean_of_groups(~conflicts) - mean_of_groups(conflicts)
+    yield "accuracy", sizes / sizes.sum()
 
 
-def defined_metrics(accuracy: np.ndarray, split: Split) -> dict[str, np.ndarray]:
-    """Those that need no empty cell of the split, and its plain accuracy."""
-    metrics = compute_metrics(accuracy, split.grouping, train_cell_sizes(split))
-    metrics["accuracy"] = _weighted(accuracy, split.cell_sizes)
-    return {name: values for name, values in metrics.items() if not np.isnan(values).any()}
+def defined_weights(split: Split) -> Iterator[tuple[str, np.ndarray]]:
+    """Those of the metrics that the split has the images for."""
+    metrics = cell_weights(split.grouping, split.cell_sizes, train_cell_sizes(split))
+    return ((name, weights) for name, weights in metrics if not np.isnan(weights).any())
+
+
+def metric_value(name: str, weights: np.ndarray, accuracy: np.ndarray) -> np.ndarray:
+    """Reduce the last axis, which runs over cells. Any axis before it, such as runs, is kept."""
+    counts = weights != 0
+    if name == "worst" and not np.isnan(weights).any():
+        return accuracy[..., counts].min(axis=-1)
+    return np.round(accuracy[..., counts] @ weights[counts], 11)  # So that three thirds of 100 are 100.
 
 
 def cell_accuracy(hits: np.ndarray, split: Split) -> np.ndarray:
+    """An empty cell's is NaN."""
     correct = np.bincount(split.cells, weights=hits, minlength=split.grouping.num_cells)
     return 100 * correct / np.where(split.cell_sizes, split.cell_sizes, np.nan)
 
 
 def point_metrics(classes: np.ndarray, split: Split) -> dict[str, float]:
     """The metrics of one class per item, without intervals."""
-    metrics = defined_metrics(cell_accuracy(classes == split.targets, split), split)
-    return {name: float(value) for name, value in metrics.items()}
+    accuracy = cell_accuracy(classes == split.targets, split)
+    return {name: float(metric_value(name, weights, accuracy)) for name, weights in defined_weights(split)}
 
 
-def cluster_cells(split: Split) -> list[np.ndarray]:
-    """For each clustering that the split has, every item's pair of cluster and class, as a number."""
+def cluster_weights(split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
+    """ReBias' unbiased accuracy is the mean over clusterings of the mean over their larger cells.
+
+    For each clustering: every item's cell, which is a cluster with a class, and every cell's weight.
+    """
     clusterings = (split.rows[column].to_numpy(np.int64) for column in split.benchmark.record.clusterings)
-    return [c * split.grouping.num_classes + split.targets for c in clusterings if (c >= 0).all()]
-
-
-def cluster_metric(accuracies: Sequence[np.ndarray], cellings: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    """ReBias' unbiased accuracy: the mean over clusterings of the mean over their larger cells."""
-    means = [
-        accuracy[..., large].mean(axis=-1)
-        for accuracy, cells in zip(accuracies, cellings, strict=True)
-        if len(large := np.flatnonzero(np.bincount(cells) >= _SMALLEST_CLUSTER))
-    ]
-    return {"clusters": np.mean(means, axis=0)} if means else {}
-
-
-def _weighted(accuracy: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return accuracy[..., sizes > 0] @ sizes[sizes > 0] / sizes.sum()
+    cellings = [c * split.grouping.num_classes + split.targets for c in clusterings if (c >= 0).all()]
+    used = [(cells, large) for cells in cellings if (large := np.bincount(cells) >= _SMALLEST_CLUSTER).any()]
+    return [(cells, large / large.sum() / len(used)) for cells, large in used]
 
 
 def train_cell_sizes(split: Split) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Ranking a folder of entries, track by track, from their predictions."""
 
+import math
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -15,7 +16,7 @@ class Standing:
     entry: Entry
     report: Report
     ties_with_leader: bool
-    """Whether the paired 95% interval of the leader's lead in the benchmark's metric includes zero."""
+    """Whether the leader's lead in the benchmark's metric may be luck. The 95% hold for the whole track."""
 
 
 @dataclass(frozen=True)
@@ -60,5 +61,6 @@ def _standings(entries: list[Entry], benchmark: Benchmark) -> list[Standing]:
     reports = [resampled.report(index) for index in range(len(entries))]
     metric = benchmark.record.metric
     leader, *others = sorted(range(len(entries)), key=lambda index: -reports[index][metric])
-    ties = {index: not resampled.lead(leader, index)[metric].excludes_zero for index in others}
+    pairs = math.comb(len(entries), 2)  # Luck helps to pick the leader, so any pair might have been compared.
+    ties = {index: not resampled.lead(leader, index, pairs)[metric].excludes_zero for index in others}
     return [Standing(entries[index], reports[index], ties.get(index, False)) for index in (leader, *others)]

@@ -1,21 +1,20 @@
 """Cue scores (Scimeca et al., ICLR 2022): which label do a network's predictions follow?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from multiceleba.benchmark.table import Split
+from multiceleba.scoring.estimates import Estimate, Estimator
 from multiceleba.scoring.metrics import cell_accuracy
-from multiceleba.scoring.resampling import resample_accuracy
-from multiceleba.scoring.scores import RESAMPLES, Estimate
 
 TARGET_CUE = "target"
 
 
 @dataclass(frozen=True)
 class Preference:
-    """A cue's score is the mean over all cells, in percent."""
+    """A cue's score is the mean over each class in each group, in percent."""
 
     curves: dict[int, dict[str, float]]
     """Each cue's score, by training step."""
@@ -29,6 +28,8 @@ class Preference:
     @classmethod
     def from_predictions(cls, predictions: Mapping[int, np.ndarray], split: Split) -> "Preference":
         """`predictions` has the classes predicted for `split`, by training step."""
+        # No prediction can follow a value that guides no class, so such values get no cells of their own.
+        split = replace(split, grouping=split.grouping.pooled)
         names = [TARGET_CUE, *split.grouping.bias_names]
         curves = {
             step: {
@@ -37,12 +38,19 @@ class Preference:
             }
             for step, classes in predictions.items()
         }
-        (accuracy,) = resample_accuracy(
-            _follows(predictions[max(predictions)], split), [split.cells], split.people, RESAMPLES
-        )
-        scores = accuracy.mean(axis=-1)
-        bar = np.maximum(scores[:, [0]], 100 / split.grouping.num_classes)
-        leads = {name: Estimate.from_draws(scores[:, [i]] - bar) for i, name in enumerate(names) if i}
+        target, *biases = _follows(predictions[max(predictions)], split)[:, None]
+        estimator, chance = Estimator(split), 100 / split.grouping.num_classes
+        # The verdicts hold all at once. Each has two rivals, and one of them is picked as the higher.
+        comparisons, metric = 2 * len(biases), split.grouping.mean_metric
+        leads = {}
+        for name, hits in zip(names[1:], biases, strict=True):
+            on_target = estimator.leads(hits, target, comparisons)[metric]
+            own = estimator.metrics(hits, comparisons)[metric]
+            leads[name] = Estimate(
+                value=min(on_target.value, own.value - chance),
+                low=min(on_target.low, own.low - chance),
+                high=min(on_target.high, own.high - chance),
+            )
         return cls(curves, leads)
 
 

@@ -79,12 +79,12 @@ def test_intervals_cover_the_truth_95_times_in_100(photos):
         )
 
 
-def test_a_cell_with_one_person_still_has_an_interval():
+def test_a_cell_with_one_person_proves_nothing_however_many_photos():
     benchmark = random_benchmark(np.random.default_rng(0), 2, 1, 200, photos=1)
     benchmark.table.loc[benchmark.grouping().cells_of(benchmark.table) == 3, "person"] = -5
     test = Benchmark(benchmark.record, benchmark.table).split("test")
     cell = score(test, [test.targets], resamples=200).settings[0].cells[3].accuracy
-    assert 50 < cell.low < cell.high == 100
+    assert cell.low <= 2.5 < cell.high == 100  # Clopper and Pearson's bound for one in one.
 
 
 def test_intervals_hold_for_small_cells_that_are_often_all_right():
