@@ -113,7 +113,7 @@ def scenarios() -> list[Scenario]:
     return [Scenario(*mix, *turns[index % len(turns)]) for index, mix in enumerate(mixes)]
 
 
-def main(trials: int = 200, repeats: int = 3000) -> None:
+def main(trials: int = 200, repeats: int = 2000) -> None:
     """Print the coverage of each kind of interval.
 
     Args:

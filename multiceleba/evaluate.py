@@ -30,8 +30,8 @@ def evaluate(
     Args:
         files: Tables with `image_id` and `prediction`. Several files are several seeds of one method.
         split: The split that was predicted.
-        against: Another method's files, to compare with on the same resamples.
-        resamples: How many resamples the intervals rest on.
+        against: Another method's files, to compare with image by image.
+        resamples: Changes no number: the intervals are computed, not drawn.
     """
     from multiceleba.benchmark import store
     from multiceleba.files import to_json

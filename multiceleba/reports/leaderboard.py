@@ -149,6 +149,7 @@ def _notes(board: Leaderboard, standings: list[Standing]) -> list[str]:
         *["A partial benchmark: these scores are not comparable with the full one's."] * board.record.partial,
         *["Generated here: these scores are not comparable with the release's."] * board.record.generated,
         *["Selected on the test split: these scores are too high."] * board.record.selects_on_test,
+        *["The splits overlap: these scores may be too high."] * board.record.overlapping,
         f"Accuracy in % on {report.images:,} test images, as mean ± standard deviation over seeds."
         + " The columns for more biases give unbiased." * (len(report.settings) > 1),
         f"The interval is the sampling error of the mean, over {unit}.",

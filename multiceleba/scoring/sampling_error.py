@@ -14,6 +14,7 @@ import numpy as np
 TAIL = 0.025
 """The chance that the truth lies beyond one bound."""
 DOWN, UP = SIDES = -1, 1
+_MILD_SKEW = 0.05
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,14 @@ class Error:
         surprise = surprise * np.maximum(
             ratio(surprise**4, surprise**4 + self.variance**2), self.least_surprise
         )
-        third_moment = np.maximum(side * self.third_moment, 0)  # Too unsure to narrow a bound.
+        # A strong skew rests on a few people, and is not trusted to bring the near bound nearer.
+        third_moment = np.maximum(side * self.third_moment, -_MILD_SKEW * self.variance**1.5)
         deviation = np.sqrt(self.variance + surprise**2)
         skew = ratio(third_moment + surprise**3, 3 * deviation**3)  # A sixth of the gamma's skewness.
         normal = NormalDist().inv_cdf(1 - tail) - skew
         quantile = normal * (1 + skew * normal + (skew * normal) ** 2 / 3)  # Wilson and Hilferty's cube.
         # Where misses are rare, seeing too few of them also makes the variance look too small.
-        lag = ratio(third_moment, 2 * self.variance)
+        lag = ratio(np.maximum(third_moment, 0), 2 * self.variance)
         return surprise + lag + deviation * quantile
 
 

@@ -47,7 +47,7 @@ class Report:
 
     benchmark: str
     title: str
-    """The benchmark's name, with a mark for each of the four flags below that is set."""
+    """The benchmark's name, with a mark for each of its flags that is set."""
     fingerprint: str
     partial: bool
     synthetic: bool
@@ -63,6 +63,8 @@ class Report:
     """The intervals' unit: "people", or "images" if identities are not known."""
     settings: list[SettingScores]
     """The biases asked for, then the benchmark's other settings."""
+    overlapping: bool = False
+    """Whether a person or an image is in two splits."""
 
     @property
     def metrics(self) -> dict[str, Estimate]:
@@ -111,6 +113,7 @@ class Resampled:
             synthetic=record.synthetic,
             generated=record.generated,
             selects_on_test=record.selects_on_test,
+            overlapping=record.overlapping,
             metric=record.metric,
             split=split.name,
             images=len(split),

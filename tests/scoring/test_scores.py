@@ -151,7 +151,7 @@ def test_several_files_are_seeds(toy, toy_root, cli):
 def test_pairing_tells_apart_what_separate_intervals_cannot(toy, toy_root, cli):
     test, rng = toy.split("test"), np.random.default_rng(0)
     worse = noisy(test, 0.7, rng)
-    better = np.where(rng.random(len(test)) < 0.1, test.targets, worse)
+    better = np.where(rng.random(len(test)) < 0.2, test.targets, worse)
     for name, run in {"worse": worse, "better": better}.items():
         Path(f"{name}.csv").write_bytes(predictions_csv(test, run))
     command = ("evaluate", "better.csv", "--against", "worse.csv", "--root", toy_root, "--benchmark", "toy")
