@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import torch
 
 from multiceleba.benchmark.record import Attribute
@@ -21,7 +22,7 @@ from reference_training.models import Classifier
 Sampler = Callable[[np.random.Generator], Iterator[np.ndarray]]
 """From a random generator to an endless stream of batches of rows."""
 GroupBy = Literal["pattern", "cell", "bias", "class-bias"]
-"""By G/C pattern, by pattern and class, by bias values, or by class and bias values."""
+"""By G/C pattern, by the benchmark's cells, by bias values, or by class and bias values."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Groups:
         return self.on_device[batch.rows]
 
     def members(self) -> list[np.ndarray]:
-        return [np.flatnonzero(self.labels == group) for group in range(len(self))]
+        return np.split(np.argsort(self.labels, kind="stable"), np.bincount(self.labels).cumsum()[:-1])
 
     def cut_to_smallest(self, rng: np.random.Generator, among: np.ndarray | None = None) -> np.ndarray:
         """The rows of an equal random draw from every group, as large as the smallest allows."""
@@ -96,6 +97,20 @@ class Examples:
             "class-bias": np.column_stack([split.targets, split.bias_values]),
         }[by]
         return self._grouped(keys, lambda row: _group_name(split, row, by))
+
+    @property
+    def num_cells(self) -> int:
+        return self._split.grouping.num_cells
+
+    def cells_of(self, classes: np.ndarray, bias_values: np.ndarray) -> np.ndarray:
+        """For guessed labels. Combinations that the benchmark lacks are numbered from `num_cells` on."""
+        table = pd.DataFrame(bias_values, columns=[bias.column for bias in self.biases]).assign(
+            target=classes
+        )
+        cells = self._split.grouping.cells_of(table)
+        unknown = cells < 0
+        cells[unknown] = self.num_cells + table[unknown].groupby(list(table)).ngroup()
+        return cells
 
     def inferred_groups(self, keys: np.ndarray, name: str) -> Groups:
         """A group for each distinct row of `keys`, whose numbers fill the braces in `name`."""
@@ -171,5 +186,6 @@ def _group_name(split: Split, row: int, by: GroupBy) -> str:
     grouping = split.grouping
     values = [bias.values[value] for bias, value in zip(grouping.biases, split.bias_values[row], strict=True)]
     pattern, target = grouping.groups[split.groups[row]], grouping.target.values[split.targets[row]]
-    words = {"pattern": [pattern], "cell": [pattern, target], "bias": values, "class-bias": [target, *values]}
+    cell = [pattern, target] if grouping.combinations is None else [pattern, target, *values]
+    words = {"pattern": [pattern], "cell": cell, "bias": values, "class-bias": [target, *values]}
     return ", ".join(words[by])

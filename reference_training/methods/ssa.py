@@ -34,21 +34,20 @@ class SSA(Robust):
     presets = {"paper": {"weight_decay": 0.1}, "quick": {"steps": 200, "fold_share": 0.15}}
 
     def setup(self) -> None:
-        biases = self.context.val.biases
-        self.value_counts = [len(bias.values) for bias in biases]
-        self.guiding = torch.tensor([bias.guiding for bias in biases], device=self.device).T
-        self.bits = 2 ** torch.arange(len(biases), device=self.device).flip(0)
-        self.val_values = torch.tensor(self.context.val.bias_values, device=self.device)
+        val = self.context.val
+        self.value_counts = [len(bias.values) for bias in val.biases]
+        self.val_values = torch.tensor(val.bias_values, device=self.device)
+        self.val_cells = self.cells(val.targets, self.val_values)
         # As the smallest group, a cell that validation lacks would leave no room for any other.
-        self.no_counts = torch.full((self.data.num_classes << len(biases),), math.inf, device=self.device)
-        self.no_counts[self.cells(self.context.val.targets, self.val_values)] = 0
+        self.no_counts = torch.full((val.num_cells,), math.inf, device=self.device)
+        self.no_counts[self.val_cells] = 0
 
     def stages(self) -> Iterator[Stage]:
         rng = np.random.default_rng(self.context.config.seed)
         halves = np.array_split(rng.permutation(len(self.context.val)), 2)
         folds = rng.permutation(len(self.data)) % self.folds
         steps = math.ceil(self.fold_share * self.context.steps)
-        cells = np.empty(len(self.data), dtype=np.int64)
+        values = np.empty((len(self.data), len(self.value_counts)), dtype=np.int64)
         for fold in np.unique(folds):
             self.predictor = self.context.new_model(num_classes=sum(self.value_counts))
             self.predictor_optimizer = self.context.new_optimizer(self.predictor)
@@ -56,11 +55,10 @@ class SSA(Robust):
             step = partial(self.predictor_step, halves, steps)
             yield Stage(self.data.ordinary(copies=folds != fold), steps, selects=False, step=step)
             rows = np.flatnonzero(folds == fold)
-            values = self.guess(self.data.outputs(self.kept, rows=rows))[0]
-            cells[rows] = self.cells(self.data.targets[rows], values).cpu().numpy()
+            values[rows] = self.guess(self.data.outputs(self.kept, rows=rows))[0].cpu().numpy()
         del self.predictor, self.predictor_optimizer, self.kept
-        groups, classes = np.divmod(cells, self.data.num_classes)
-        self.weigh(self.data.inferred_groups(np.column_stack([groups, classes]), "group {}, class {}"))
+        cells = self.context.val.cells_of(self.data.classes, values)
+        self.weigh(self.data.inferred_groups(cells[:, None], "cell {}"))
         yield from super().stages()
 
     def predictor_step(self, halves: list[np.ndarray], steps: int, batch: Batch) -> Tensor:
@@ -69,7 +67,8 @@ class SSA(Robust):
         known = self.val_values[labelled.rows]
         supervised, unlabelled = self.predictor(torch.cat([labelled.images, batch.images])).chunk(2)
         guessed, confidence = self.guess(unlabelled.detach())
-        counts = self.no_counts.index_add(0, self.cells(labelled.targets, known), torch.ones_like(confidence))
+        counts = self.no_counts.index_add(0, self.val_cells[labelled.rows], torch.ones_like(confidence))
+        counts = F.pad(counts, (0, len(guessed)), value=math.inf)  # For guesses that fit no cell.
         chosen = accepted(counts, self.cells(batch.targets, guessed), confidence, self.confidence)
         spread = (chosen * self.losses(unlabelled, guessed)).sum() / chosen.sum().clamp(min=1)
         loss = descend(self.losses(supervised, known).mean() + spread, self.predictor_optimizer)
@@ -99,7 +98,7 @@ class SSA(Robust):
         return torch.stack([F.cross_entropy(*part, reduction="none") for part in parts]).sum(dim=0)
 
     def cells(self, targets: Tensor, values: Tensor) -> Tensor:
-        return ((values != self.guiding[targets]) * self.bits).sum(dim=1) * self.data.num_classes + targets
+        return self.data.on_device(self.context.val.cells_of(targets.cpu().numpy(), values.cpu().numpy()))
 
 
 def accepted(labelled_counts: Tensor, groups: Tensor, confidence: Tensor, threshold: float) -> Tensor:
