@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from reference_training.examples import Batch
     from reference_training.method import Method, Stage, descend
     from reference_training.models import load_model
+    from reference_training.schedule import unscheduled
     from reference_training.training import train
     from reference_training.weighting.moo import MOOWeighting
 
-__all__ = ["Batch", "MOOWeighting", "Method", "Stage", "descend", "load_model", "train"]
+__all__ = ["Batch", "MOOWeighting", "Method", "Stage", "descend", "load_model", "train", "unscheduled"]
 _MODULES = {
     "Batch": "examples",
     "MOOWeighting": "weighting.moo",
@@ -19,6 +20,7 @@ _MODULES = {
     "descend": "method",
     "load_model": "models",
     "train": "training",
+    "unscheduled": "schedule",
 }
 
 

@@ -5,11 +5,11 @@ import logging
 import math
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,12 +17,14 @@ from tqdm import tqdm
 
 from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError
-from multiceleba.scoring.metrics import point_metrics
-from reference_training import checkpoint
+from multiceleba.scoring.metrics import cell_accuracy, point_metrics
+from reference_training import checkpoint, forecast, schedule
 from reference_training.checkpoint import Progress
 from reference_training.context import Context
 from reference_training.method import Method, Stage
 from reference_training.models import Classifier, move_average
+from reference_training.selection import Candidate, shortlist
+from reference_training.state.snapshot import State
 
 log = logging.getLogger("multiceleba.train")
 
@@ -53,6 +55,9 @@ class Loop:
         self._val = val
         self._observe = observe
         self._checkpoints = checkpoints
+        self._kept: dict[int, dict[str, torch.Tensor]] = {}
+        """The weights of the candidates that may still win, by their positions, the best one's first."""
+        self._has_announced = False
         self.progress = Progress()
 
     def fit(self) -> Classifier:
@@ -61,41 +66,37 @@ class Loop:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             self._seed()
             self._method.start(self._context)
-            self._best = copy.deepcopy(self._method.model)
+            result = copy.deepcopy(self._method.model)
             for index, stage in enumerate(self._method.stages()):
                 self._run_stage(index, stage)
                 self._seed(index)
-        if self.progress.best_score is None:
+        if not self._kept:
             raise UserError("The method has no stage with `selects=True`, so there is no result.")
-        return self._best.eval()
+        result.load_state_dict(next(iter(self._kept.values())))
+        return result.eval()
 
     def _run_stage(self, index: int, stage: Stage) -> None:
         model = self._method.model
         evaluated = copy.deepcopy(model) if self._config.averaging else model
-        state = {
-            "method": vars(self._method),
-            "best": self._best,
-            "average": None if evaluated is model else evaluated,
-        }
+        state = State({"self": self._method, "average": evaluated, "kept": self._kept})
         path = self._checkpoints and self._checkpoints / f"stage-{index + 1}.safetensors"
-        self.progress = replace(self.progress, earlier_steps=self.progress.total_steps, step=0, stopped=False)
-        if path and path.exists():
-            self.progress = checkpoint.restore(path, state, self._context.hardware.device)
-            log.info("Resuming stage %d at step %d.", index + 1, self.progress.step)
-        elif not stage.steps:
-            self._validate(stage, evaluated)
-
+        batches = self._begin(index, stage, state, path)
         progress, saved_at = self.progress, time.monotonic()
         validations = self._validation_steps(stage.steps)
         pauses = sorted({*validations, *range(0, stage.steps, _STEPS_BETWEEN_SYNCS), 0})
-        rng = np.random.default_rng([self._config.seed, index])
-        batches = islice(stage.sampler(rng), progress.step, None)
+        if not stage.steps:
+            self._validate(stage, evaluated)
+        elif progress.step < stage.steps and not (progress.stopped or self._has_announced):
+            steps = max(stage.steps, 0 if stage.selects else self._context.steps) - progress.step
+            trained = (p for o in state.optimizers for group in o.param_groups for p in group["params"])
+            validated = steps // self._validation_period
+            self._has_announced = forecast.announce_if_long(self._method, trained, steps, validated)
         with _progress_bar(index, stage.steps, progress.step) as bar:
             for start, end in pairwise(pauses):
                 if start < progress.step or progress.stopped:
                     continue
                 self._seed(index, start)
-                self._train(stage, range(start, end), batches, evaluated, bar)
+                self._train(stage, range(start, end), batches, state, bar)
                 if end in validations:
                     bar.set_postfix_str(self._validate(stage, evaluated), refresh=False)
                 is_last = end == stage.steps or progress.stopped
@@ -103,21 +104,38 @@ class Loop:
                     checkpoint.save(path, state, progress)
                     saved_at = time.monotonic()
         model.load_state_dict(evaluated.state_dict())
-        for group in self._parameter_groups():  # The next stage has its own schedule.
-            group["lr"] = group.pop("unscheduled_lr", group["lr"])
+        schedule.reset(state.optimizers)  # The next stage has its own.
+
+    def _begin(self, index: int, stage: Stage, state: State, path: Path | None) -> Iterator[np.ndarray]:
+        """Set the progress and the state, from the checkpoint if there is one. Return the batches to come."""
+        self.progress = replace(self.progress, earlier_steps=self.progress.total_steps, step=0, stopped=False)
+        batches = iter(stage.sampler(np.random.default_rng([self._config.seed, index])))
+        if path and path.exists():
+            saved = checkpoint.Saved(path)
+            self.progress = saved.progress
+            log.info("Resuming stage %d at step %d.", index + 1, self.progress.step)
+            if self.progress.step < stage.steps:  # First, since the sampler may move the method's state too.
+                deque(islice(batches, self.progress.step), maxlen=0)
+            saved.restore(state, self._context.hardware.device)
+            state.check()
+        return batches
 
     def _train(
-        self, stage: Stage, steps: range, batches: Iterator[np.ndarray], average: Classifier, bar: tqdm
+        self, stage: Stage, steps: range, batches: Iterator[np.ndarray], state: State, bar: tqdm
     ) -> None:
-        method, losses = self._method, []
+        method, average, losses = self._method, state.roots["average"], []
         for step in steps:
             if (rows := next(batches, None)) is None:
                 raise UserError("The method's sampler ran out. It must yield batches without end.")
-            self._schedule(step, stage.steps)
+            if self._config.schedule == "cosine":
+                schedule.follow_cosine(state.optimizers, step, stage.steps)
             losses.append((stage.step or method.step)(self._context.train.batch(rows, step)))
-            if average is not method.model:
+            if self._config.averaging:
                 # A plain mean at first, so that the initial weights do not linger.
                 move_average(average, method.model, min(self._config.averaging, step / (step + 1)))
+            # A whole walk is too slow for every step, unless the method's own attributes show a change.
+            if step in (0, steps[-1]) or state.has_visibly_changed():
+                state.check()
             bar.update()
         self._account(torch.stack(losses))
 
@@ -131,17 +149,6 @@ class Loop:
         early = (every // 8, every // 4, every // 2)
         return {step for step in (*early, *range(every, steps, every), steps) if 0 < step <= steps}
 
-    def _schedule(self, step: int, steps: int) -> None:
-        if self._config.schedule == "constant":
-            return
-        factor = min(1, (step + 1) / (0.05 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-        for group in self._parameter_groups():
-            group["lr"] = factor * group.setdefault("unscheduled_lr", group["lr"])
-
-    def _parameter_groups(self) -> list[dict[str, Any]]:
-        optimizers = [part for part in vars(self._method).values() if isinstance(part, torch.optim.Optimizer)]
-        return [group for optimizer in optimizers for group in optimizer.param_groups]
-
     def _account(self, losses: torch.Tensor) -> None:
         """The only place between validations where the host waits for the device."""
         for loss in losses.tolist():
@@ -153,7 +160,7 @@ class Loop:
 
     def _validate(self, stage: Stage, model: Classifier) -> str:
         """Add a row to the history, keep the weights if they are the best, and return a summary."""
-        progress, config = self.progress, self._config
+        progress = self.progress
         row: dict[str, float] = {"step": progress.total_steps}
         if progress.loss_steps:
             row["loss"] = progress.loss_sum / progress.loss_steps
@@ -167,21 +174,30 @@ class Loop:
         classes = logits.argmax(dim=1).cpu().numpy()
         row |= point_metrics(classes, self._val)
         row |= {f"weight {name}": weight for name, weight in self._method.group_weights().items()}
-        score = row["step" if config.select == "last" else config.select]
-        # An untrained network guesses, so its worst cell is better than that of one that follows the biases.
-        is_early = progress.step < min(self._validation_period, stage.steps)
-        if not is_early or score > 100 / self._context.train.num_classes:
-            self._keep_if_best(score, model)
+        self._consider(self._candidate(row, classes), model)
         self._observe(progress, classes)
         shown: list[str] = [name for name in ("unbiased", "worst") if name in row] or ["accuracy"]
         return "val " + ", ".join(f"{name} {row[name]:.1f}" for name in shown)
 
-    def _keep_if_best(self, score: float, model: Classifier) -> None:
-        progress, patience = self.progress, self._config.patience
-        if progress.best_score is None or score >= progress.best_score:
-            progress.best_score, progress.best_step = score, progress.total_steps
-            self._best.load_state_dict(model.state_dict())
-        waited = (progress.total_steps - progress.best_step) / self._context.steps_per_epoch
+    def _candidate(self, row: dict[str, float], classes: np.ndarray) -> Candidate:
+        select, val, step = self._config.select, self._val, self.progress.total_steps
+        if select == "worst":
+            return Candidate.by_worst_cell(cell_accuracy(classes == val.targets, val), val.cell_sizes, step)
+        return Candidate(row["step" if select == "last" else select], step=step)
+
+    def _consider(self, candidate: Candidate, model: Classifier) -> None:
+        progress, patience, newest = self.progress, self._config.patience, len(self.progress.candidates)
+        progress.candidates.append(candidate)
+        places = shortlist(progress.candidates, self._context.train.num_classes, {*self._kept, newest})
+        if newest in places:
+            self._kept[newest] = {name: t.to("cpu", copy=True) for name, t in model.state_dict().items()}
+        kept = {place: self._kept[place] for place in places}
+        self._kept.clear()
+        self._kept |= kept
+        progress.best_step = progress.candidates[places[0]].step
+        # The choice may go back to an earlier candidate, which does not mean that progress ended there.
+        leader = max(reversed(progress.candidates), key=lambda candidate: candidate.score)
+        waited = (progress.total_steps - max(progress.best_step, leader.step)) / self._context.steps_per_epoch
         progress.stopped = patience is not None and waited >= patience
 
     def _seed(self, *place: int) -> None:

@@ -30,7 +30,7 @@ class Stage:
 class Method:
     """Subclass it and override what differs. Dataclass fields become settings and command-line flags.
 
-    Its attributes are checkpointed: see `checkpoint.save`. `self.model` is the result.
+    Its attributes are checkpointed, at any depth. `self.model` is the result.
     """
 
     uses_bias_labels: ClassVar[bool] = False
@@ -45,6 +45,10 @@ class Method:
     """Settings that belong together, which a quick sweep tries before anything else."""
     search: ClassVar[dict[str, tuple[Any, ...]]] = {}
     """The values that a sweep tries, beside those for the learning rate and the weight decay."""
+    judged_by: ClassVar[str | None] = None
+    """With `select="last"`, the validation metric by which a sweep chooses. None: the benchmark's own."""
+    not_saved: ClassVar[tuple[str, ...]] = ()
+    """Attributes that a resumed run takes as `setup` makes them. Any class in the state may have this."""
 
     @classmethod
     def needs_bias_labels(cls) -> bool:

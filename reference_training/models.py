@@ -53,6 +53,8 @@ class Architecture:
 class Classifier(nn.Module):
     """A backbone and a head, from the loader's images to float32 logits."""
 
+    not_saved = ("mixed_precision",)  # Each machine chooses its own.
+
     def __init__(self, architecture: Architecture, pretrained: bool = False, bfloat16: bool = False) -> None:
         super().__init__()
         self.architecture = architecture

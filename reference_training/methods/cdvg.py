@@ -13,6 +13,7 @@ from reference_training.examples import Batch
 from reference_training.method import Method, Stage, descend
 from reference_training.parts.contrastive import nt_xent, projection_head
 from reference_training.parts.stargan import Critic, Generator, critic_loss, generator_loss
+from reference_training.schedule import unscheduled
 
 _TRANSLATOR_BATCH, _CRITIC_STEPS = 16, 5
 
@@ -59,9 +60,10 @@ class CDvG(Method):
         self.size = 4 * max(2, math.ceil((self.translator_size or self.data.size) / 4))
         self.generator = Generator(classes, width, self.residual_blocks).to(self.device)
         self.critic = Critic(classes, width, self.critic_layers, self.size).to(self.device)
-        # In a list, so that the run's schedule leaves them alone.
         self.translator_optimizers = [
-            torch.optim.Adam(network.parameters(), self.translator_lr, (0.5, 0.999), foreach=True)
+            unscheduled(
+                torch.optim.Adam(network.parameters(), self.translator_lr, (0.5, 0.999), foreach=True)
+            )
             for network in (self.generator, self.critic)
         ]
         self.head = projection_head([self.model.width, *self.projection]).to(self.device)

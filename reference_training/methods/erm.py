@@ -12,3 +12,4 @@ class ERM(Method):
         "paper": {"lr": 1e-3, "weight_decay": 1e-4, "select": "last"},
         "quick": {"select": "last"},
     }
+    judged_by = "indist"

@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from multiceleba.benchmark.table import Benchmark
 from multiceleba.files import to_json
 from reference_training import methods
 from reference_training.identity import identify
 from reference_training.run_record import Identity
+from reference_training.selection import Candidate, ranked
 from reference_training.settings import plain_settings
 from reference_training.sweeps.job import Job
 from reference_training.sweeps.plan import Variant
@@ -71,7 +74,9 @@ class Sweep:
         finished = [settings for settings, job in trials if job.is_finished]
         if not finished or not all(job.is_finished or job.has_diverged for _, job in trials):
             return Outcome(variant, len(finished), {}, [])
-        best = max(finished, key=lambda settings: _validation_score(self._job(variant, settings, 0)))
+        scores = [_validation_score(self._job(variant, settings, 0)) for settings in finished]
+        # Reversed, so that of two equals the earlier wins, which is nearer to the defaults.
+        best = finished[::-1][ranked(scores[::-1], len(self.benchmark.record.target.values))[0]]
         return Outcome(
             variant, len(finished), best, [self._job(variant, best, seed) for seed in range(seeds)]
         )
@@ -91,8 +96,14 @@ class Sweep:
         return Job(arguments, identity.parts, import_path)
 
 
-def _validation_score(job: Job) -> float:
-    """By the metric that chose its checkpoint, or else the benchmark's. ERM is judged without the groups."""
+def _validation_score(job: Job) -> Candidate:
+    """By the metric that chose its checkpoint, or else the method's or the benchmark's."""
     record, report = job.folder.read_record(), json.loads(job.folder.scores.read_bytes())["val"]
-    rules = (record.settings["select"], "indist" if record.method == "erm" else report["metric"], "accuracy")
-    return next(report["metrics"][rule]["value"] for rule in rules if rule in report["metrics"])
+    judged_by = methods.find(job.arguments["method"]).judged_by or report["metric"]
+    rule = next(
+        rule for rule in (record.settings["select"], judged_by, "accuracy") if rule in report["metrics"]
+    )
+    if rule != "worst":
+        return Candidate(report["metrics"][rule]["value"])
+    accuracy, sizes = np.array([(c["accuracy"]["value"], c["size"]) for c in report["cells"] if c["size"]]).T
+    return Candidate.by_worst_cell(accuracy, sizes)

@@ -17,6 +17,8 @@ Tensors = dict[str, Tensor]
 class OutputTangent:
     """Works under autocast and on compiled models, and leaves batch norm's running statistics alone."""
 
+    not_saved = ("_compile", "_compiled")
+
     def __init__(self, compile: bool = False) -> None:
         """With `compile`, every call must bring the same model and shapes."""
         self._compile = compile

@@ -82,20 +82,6 @@ def test_test_images_are_read_once_after_all_else(command, cli, toy, monkeypatch
 
 
 @pytest.mark.usefixtures("quick_reports")
-@pytest.mark.parametrize(
-    ("worst_at_steps_1_2_4_8_9", "kept"),
-    [([46, 50, 15, 40, 38], 8), ([46, 70, 15, 60, 38], 2), ([45, 0, 0, 10, 20], 9)],
-)
-def test_an_early_checkpoint_is_kept_only_if_it_beats_guessing(
-    command, cli, monkeypatch, worst_at_steps_1_2_4_8_9, kept
-):
-    scores = ({"worst": worst, "accuracy": 50} for worst in worst_at_steps_1_2_4_8_9)
-    monkeypatch.setattr("reference_training.loop.point_metrics", lambda *arguments: next(scores))
-    cli(*command, "--steps", "9", "--eval-every", "8")
-    assert json.loads(Path("run/scores.json").read_text())["selected_step"] == kept
-
-
-@pytest.mark.usefixtures("quick_reports")
 def test_patience_ends_a_run(command, cli):
     cli(*command, "--optimizer", "adamw", "--lr", "0.001", "--patience", "0.5", "--eval-every", "8")
     history = pd.read_csv("run/metrics.csv").set_index("step")["worst"]

@@ -1,0 +1,1 @@
+"""All that a method keeps in its attributes, as plain data and back again. Nothing is pickled."""
