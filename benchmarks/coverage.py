@@ -4,10 +4,10 @@ Each scenario fixes who has how many images in which cell, and two methods' true
 Each trial draws new people and new errors.
 """
 
-import re
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -83,7 +83,7 @@ class Scenario:
 
     def coverage(self, trials: int) -> dict[str, float]:
         """In percent, for the first method's scores and its leads on the second."""
-        split, rng, covered = self.split, np.random.default_rng(0), Counter[str]()
+        split, rng, covered = self.split, np.random.default_rng(trials), Counter[str]()
         accuracies = np.repeat(ACCURACIES[self.accuracies], split.grouping.num_cells // 8, axis=1)
         ours, theirs = (true_metrics(100 * accuracy, split) for accuracy in accuracies)
         cells = {f"cell {cell}": cell for cell in range(split.grouping.num_cells)[-8:]}
@@ -113,23 +113,31 @@ def scenarios() -> list[Scenario]:
     return [Scenario(*mix, *turns[index % len(turns)]) for index, mix in enumerate(mixes)]
 
 
-def main(trials: int = 200, repeats: int = 2000) -> None:
+def _kind(name: str) -> str:
+    if name.endswith(("unbiased", "worst")):
+        return name
+    return {"cell": "a cell", "lead": "lead in another metric"}.get(name[:4], "another metric")
+
+
+def main(trials: int = 150, repeats: int = 2000) -> None:
     """Print the coverage of each kind of interval.
 
     Args:
         trials: For each scenario.
-        repeats: Trials for each kind's worst scenario, which is partly worst by chance.
+        repeats: Trials for each kind's hardest scenario. The lowest of many short trials is low by chance.
     """
-    found = pd.DataFrame({scenario: scenario.coverage(trials) for scenario in scenarios()})
-    kinds = found.index.map(lambda name: re.sub(r"[GC]{2}", "a group", re.sub(r" \d+$|_[ab]$", "", name)))
-    rows, repeated = [], dict[Scenario, dict[str, float]]()
-    for kind, own in found.groupby(kinds, sort=False):
-        worst = own.min().idxmin()
-        if worst not in repeated:
-            repeated[worst] = worst.coverage(repeats)
-        lowest = np.nanmin(pd.Series(repeated[worst]).reindex(own.index))
-        where = f"{worst.sizes}; people: {worst.people}; {worst.accuracies}; runs: {worst.runs}"
-        rows.append([kind, f"{own.mean(axis=None):.1f}", f"{lowest:.1f}", where])
+    with ProcessPoolExecutor() as pool:
+        grid = scenarios()
+        found = pd.DataFrame(pool.map(partial(Scenario.coverage, trials=trials), grid)).T
+        kinds = dict(list(found.groupby(_kind, sort=False)))
+        hardest = [grid[own.min().argmin()] for own in kinds.values()]
+        repeated = list(pool.map(partial(Scenario.coverage, trials=repeats), hardest))
+    rows = []
+    for kind, own in kinds.items():
+        lowest, position = min(
+            (again[name], i) for i, again in enumerate(repeated) for name in again if _kind(name) == kind
+        )
+        rows.append([kind, f"{own.mean(axis=None):.1f}", f"{lowest:.1f}", hardest[position]])
     print(table(["interval", "mean", "lowest", "in the scenario"], rows, numbers=(1, 2)))
 
 

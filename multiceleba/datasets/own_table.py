@@ -196,7 +196,7 @@ def _people(column: pd.Series, splits: pd.Series) -> pd.Series:
     if (tested := people[splits == TEST].nunique()) < _FEWEST_PEOPLE:
         raise UserError(
             f"The column {column.name} has {counted(tested, 'value')} in the test split, too few people "
-            "for the intervals to resample. Rename the column, and they resample images."
+            "for the intervals to count. Rename the column, and they count images."
         )
     return people
 

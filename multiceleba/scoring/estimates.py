@@ -39,6 +39,7 @@ class Estimator:
         self._cluster_weights = [weights for _, weights in clusterings]
         self._layouts = [
             Layout(split.cells, split.people, split.grouping.num_cells),
+            Layout(np.zeros_like(split.cells), split.people, 1),
             *(Layout(cells, split.people, len(weights)) for cells, weights in clusterings),
         ]
 
@@ -83,9 +84,11 @@ class Estimator:
 
     def _terms(self) -> Iterator[tuple[str, list[tuple[int, np.ndarray]]]]:
         """Each metric as the layouts that it uses, each with its cells' weights."""
-        yield from ((name, [(0, weights)]) for name, weights in defined_weights(self.split))
+        for name, weights in defined_weights(self.split):
+            # The cells' sizes are luck too, so plain accuracy takes the split as one cell.
+            yield name, [(1, np.ones(1)) if name == "accuracy" else (0, weights)]
         if self._cluster_weights:
-            yield "clusters", list(enumerate(self._cluster_weights, 1))
+            yield "clusters", list(enumerate(self._cluster_weights, 2))
 
 
 def _bounds(

@@ -78,10 +78,11 @@ class CellMeans:
         sums = np.bincount(layout.part_of_image, scores)
         self.means = ratio(layout.by_cell(sums), layout.cell_sizes)
         self.room = {DOWN: self.means - floor, UP: 100 - self.means}
-        # Whoever owns a cell cannot differ from its mean, and is compared with the whole split.
-        alone = shares == 1
+        # Whoever owns a cell cannot differ from its mean, and is compared with the rest of the split.
+        alone, sizes = shares == 1, layout.cell_sizes[cells]
         centres = np.where(alone, scores.mean(), self.means[cells])
-        self.residuals = (sums / layout.cell_sizes[cells] - shares * centres) / (1 - shares * ~alone)
+        rest = 1 - np.where(alone, sizes / len(scores), shares)
+        self.residuals = ratio(sums / sizes - shares * centres, rest)
         """For each part, how much lower its cell's mean would be without it: the jackknife."""
 
     @cached_property
