@@ -5,7 +5,7 @@ import json
 import secrets
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +103,8 @@ def _validation_score(job: Job) -> Candidate:
     rule = next(
         rule for rule in (record.settings["select"], judged_by, "accuracy") if rule in report["metrics"]
     )
+    score = report["metrics"][rule]["value"]
     if rule != "worst":
-        return Candidate(report["metrics"][rule]["value"])
+        return Candidate(score)
     accuracy, sizes = np.array([(c["accuracy"]["value"], c["size"]) for c in report["cells"] if c["size"]]).T
-    return Candidate.by_worst_cell(accuracy, sizes)
+    return replace(Candidate.by_worst_cell(accuracy, sizes), score=score)

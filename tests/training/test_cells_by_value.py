@@ -14,6 +14,7 @@ from multiceleba.benchmark import store
 from reference_training import methods
 from reference_training.context import Context
 from reference_training.hardware import Hardware
+from reference_training.probe import run_probe
 from reference_training.settings import resolve
 
 TRAIN_SIZES = np.array([[40, 12, 6, 3], [10, 40, 5, 4]])
@@ -89,3 +90,9 @@ def test_guessed_labels_that_fit_no_cell_get_cells_of_their_own(places):
     val = started(replace(places, table=lacking), "ssa").context.val
     assert val.num_cells == 6
     assert val.cells_of(np.array([1, 1, 1, 0]), np.array([[3], [2], [3], [0]])).tolist() == [7, 6, 7, 0]
+
+
+def test_the_probe_scores_cues_over_the_cells_that_validation_has(places):
+    preference = run_probe(places, model="mlp", resolution=4, steps=2, batch_size=8)
+    assert all(0 <= score <= 100 for score in preference.final.values())
+    assert np.isfinite(preference.leads["place"].value)
