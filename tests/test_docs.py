@@ -38,14 +38,15 @@ def stand_in(toy, monkeypatch):
 
 
 @pytest.mark.usefixtures("stand_in")
-def test_a_method_from_the_users_own_file(cli, cli_error):
+def test_a_method_from_the_users_own_file(cli):
     Path("focal.py").write_text(examples(REPOSITORY / "docs" / "extending.md")[0])
     command = ("train", "--method", "focal.py", "--preset", "quick", "--gamma", "1", "--model", "mlp")
     command += ("--resolution", "8", "--steps", "5")
     assert "unbiased" in cli(*command)
     assert '"gamma": 1.0' in Path("runs/BalancedFocal-quick-seed0/config.json").read_text()
     Path("focal.py").write_text(Path("focal.py").read_text() + "\nHELPER = 2\n")
-    assert "method's code" in cli_error(*command)
+    assert "unbiased" in cli(*command)
+    assert Path("runs/earlier-1-BalancedFocal-quick-seed0/scores.json").exists()
 
 
 @pytest.mark.usefixtures("stand_in")
