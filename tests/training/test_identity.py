@@ -40,7 +40,8 @@ class Mine(Method):
 
 
 @pytest.fixture(autouse=True)
-def _clean_imports(monkeypatch, tmp_path):
+def _clean_imports(monkeypatch):
+    user_files._forget()
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
