@@ -50,7 +50,7 @@ def ranked(candidates: Sequence[Candidate], num_classes: int) -> list[int]:
 
     def standing(place: int) -> tuple[bool, bool, float, int]:
         candidate = candidates[place]
-        stands = _ties(candidate, leader) and not any(_outweighs(other, candidate) for other in tied)
+        stands = _ties(candidate, leader) and not any(_has_higher_mean(other, candidate) for other in tied)
         return not guesses[place], stands, candidate.score, place
 
     return sorted(places, key=standing, reverse=True)
@@ -78,14 +78,10 @@ def _ties(candidate: Candidate, leader: Candidate) -> bool:
     return leader.score - candidate.score <= math.hypot(leader.score_error, candidate.score_error)
 
 
-def _outweighs(one: Candidate, other: Candidate) -> bool:
-    return _has_higher_mean(one, other, by=other.score - one.score)
-
-
-def _has_higher_mean(one: Candidate, other: Candidate, by: float = 0) -> bool:
+def _has_higher_mean(one: Candidate, other: Candidate) -> bool:
     if one.mean is None or other.mean is None:
         return False
-    return one.mean - other.mean > max(by, math.hypot(one.mean_error, other.mean_error))
+    return one.mean - other.mean > math.hypot(one.mean_error, other.mean_error)
 
 
 def _dominates(one: Candidate, other: Candidate) -> bool:

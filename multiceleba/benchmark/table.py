@@ -170,7 +170,7 @@ class Split:
 def fingerprint(record: Record, table: pd.DataFrame) -> str:
     """A hash of ids, splits and labels: equal from every copy of a benchmark, in any order of rows."""
     ids = table["image_id"].array
-    if not (ids[:-1] < ids[1:]).all() or record.selects_on_test:  # type: ignore[operator]
+    if not (ids[:-1] < ids[1:]).all() or record.selects_on_test:
         is_copy_of_test = (table["split"] == VAL) & record.selects_on_test
         table = table.assign(last=is_copy_of_test).sort_values(["last", "image_id", "split"])
     attributes = sorted(record.attributes, key=lambda attribute: attribute.original_name)
