@@ -6,8 +6,9 @@ import numpy as np
 from PIL import Image
 
 from multiceleba.benchmark import store
-from multiceleba.datasets import celeba, synthetic
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets import building
+from multiceleba.datasets.celeba import synthetic
+from multiceleba.datasets.request import BuildRequest
 
 NAME = "generated"
 FULL_SIZES = (66_952, 19_867, 19_962)
@@ -30,4 +31,4 @@ def write_generated(folder, sizes, with_images=True):
 
 def build_generated(root, sizes=FULL_SIZES):
     source = write_generated(root / "copy", sizes)
-    store.save(celeba.build(Recipe(source=source, name=NAME, guiding=(0.5,)), root), root)
+    store.save(building.build(BuildRequest(source=source, name=NAME, guiding="0.5"), root), root)

@@ -26,11 +26,11 @@ def demo(out: Annotated[Path, arg(metavar="DIR")] = Path("multiceleba-demo"), ro
     """
     import torch
 
-    from multiceleba.datasets import celeba_files, synthetic
+    from multiceleba.datasets.celeba import labels, synthetic
 
     torch.set_num_threads(1)  # On so small a network, threads mostly wait for each other.
     source, entries, page = out / "synthetic-celeba", out / "entries", out / "leaderboard.html"
-    if out.exists() and any(out.iterdir()) and not (source / celeba_files.SYNTHETIC_MARK).exists():
+    if out.exists() and any(out.iterdir()) and not (source / labels.SYNTHETIC_MARK).exists():
         raise UserError(f"{out} holds other files. Choose another --out.")
     runs = {method: [out / "runs" / f"{method}-{seed}" for seed in range(3)] for method in ("erm", "moo")}
     for made in (*runs["erm"], *runs["moo"], entries / "erm", entries / "moo", out / "examples"):

@@ -29,7 +29,7 @@ def export(
         out: A new folder to write to.
     """
     from multiceleba.benchmark import store
-    from multiceleba.benchmark.table import SPLITS
+    from multiceleba.benchmark.benchmark import SPLITS
     from multiceleba.files import new_folder
 
     built = store.load(benchmark, root)
@@ -40,7 +40,7 @@ def export(
             [built.split(name, biases) for name in SPLITS], draft
         )
     print(f"Wrote {record.title} to {out}")
-    if record.recipe.get("official_labels"):
+    if record.provenance.is_celeba:
         log.info("This holds CelebA's data, which its terms do not let you publish or pass on.")
 
 

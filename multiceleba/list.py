@@ -34,8 +34,8 @@ def show(benchmark: cli.BenchmarkName | None = None, root: cli.Root = None) -> N
         ]
         for r in store.records(root)
     ]
-    official = {OFFICIAL: "Cheekbones, biased by gender and age (Kim et al., 2024). Downloaded."}
-    data_sets = official | published.summaries() | _CUSTOM
+    summaries = published.summaries()
+    data_sets = {OFFICIAL: summaries[OFFICIAL]} | summaries | _CUSTOM
     aliases = {alias: f"The same as {name}." for alias, name in methods.ALIASES.items()}
     print(
         paragraphs(

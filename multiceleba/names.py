@@ -14,7 +14,7 @@ ID_COLUMNS = (
     "imgid", "imageids", "image", "img", "file", "name", "id", "ids",
 )  # fmt: skip
 """What a column of images may be called, folded, the most telling first."""
-IMAGE_ENDING = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?)$")
+IMAGE_ENDING = re.compile(r"\.(?:jpe?g|png|bmp|gif|webp|tiff?)$")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 

@@ -67,7 +67,9 @@ def sweep(
     data_set = built.record.data_set
     if table == "4" and data_set != "multi-color-mnist":
         raise UserError("Table 4 is on Multi-Color MNIST. Build that, and name it with --benchmark.")
-    if table and not data_set:  # The paper trains with two biases, whichever this copy was built with.
+    if (
+        table and data_set == OFFICIAL
+    ):  # The paper trains with two biases, whichever this copy was built with.
         settings = {"biases": "gender,age"} | settings
     test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))
     test.require_every_cell()

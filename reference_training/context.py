@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from multiceleba.benchmark.table import Benchmark
+from multiceleba.benchmark.benchmark import Benchmark
 from reference_training.augment import Normalisation
 from reference_training.config import Config
 from reference_training.examples import Examples

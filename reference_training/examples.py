@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.record import Attribute
-from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError
 from multiceleba.loading.loader import to_device
 from multiceleba.loading.sampling import balancing_weights, draw_epoch

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.errors import UserError
 from multiceleba.loading.loader import to_device
 from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads

@@ -9,7 +9,7 @@ from pathlib import Path
 from sys import stdlib_module_names
 
 from multiceleba import __version__
-from multiceleba.benchmark.table import Benchmark
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.files import existing
 from reference_training.config import Config
 from reference_training.live_code import live_digest

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.errors import UserError
 from multiceleba.scoring.metrics import cell_accuracy, point_metrics
 from reference_training import checkpoint, forecast, schedule

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.splits import SPLITS
-from multiceleba.benchmark.table import Benchmark
 from multiceleba.errors import UserError
 from multiceleba.shortcuts.cues import Preference
 from reference_training.checkpoint import Progress

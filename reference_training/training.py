@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from multiceleba.benchmark import store
-from multiceleba.benchmark.table import Benchmark
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, from_json, to_json, write_atomically
 from multiceleba.names import OFFICIAL, listed

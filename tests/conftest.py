@@ -9,8 +9,9 @@ import pytest
 from multiceleba import UserError
 from multiceleba.__main__ import main
 from multiceleba.benchmark import store
-from multiceleba.datasets import celeba, synthetic
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets import building
+from multiceleba.datasets.celeba import synthetic
+from multiceleba.datasets.request import BuildRequest
 from tests.mirror_server import MirrorServer
 
 # The tests' networks are small, and on a busy machine threads would mostly wait for each other.
@@ -60,7 +61,7 @@ def cli_error(cli):
 
 def _built(folders, recipe):
     root = folders.mktemp("root")
-    store.save(celeba.build(recipe, root), root)
+    store.save(building.build(recipe, root), root)
     return root
 
 
@@ -78,12 +79,12 @@ def real_celeba(real_data):
 
 @pytest.fixture(scope="session")
 def official_root(real_celeba, tmp_path_factory):
-    return _built(tmp_path_factory, Recipe(source=real_celeba, labels_only=True))
+    return _built(tmp_path_factory, BuildRequest(source=real_celeba, labels_only=True))
 
 
 @pytest.fixture(scope="session")
 def sample_root(real_celeba, tmp_path_factory):
-    return _built(tmp_path_factory, Recipe(source=real_celeba, partial=True))
+    return _built(tmp_path_factory, BuildRequest(source=real_celeba, partial=True))
 
 
 @pytest.fixture(scope="session")
@@ -94,7 +95,7 @@ def toy_copy(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def toy_root(toy_copy, tmp_path_factory):
-    return _built(tmp_path_factory, Recipe(source=toy_copy, name="toy", guiding=(0.9,)))
+    return _built(tmp_path_factory, BuildRequest(source=toy_copy, name="toy", guiding="0.9"))
 
 
 @pytest.fixture(scope="session")

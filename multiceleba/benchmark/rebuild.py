@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from multiceleba.benchmark import store
-from multiceleba.benchmark.table import Benchmark
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike
 from multiceleba.sources.images import PLACE_COLUMNS
@@ -59,5 +59,5 @@ def _loss(old: Benchmark, new: Benchmark, is_equal: bool) -> str | None:
 def _with_images_of(old: Benchmark, new: Benchmark) -> Benchmark:
     keys = ["image_id", "split"]
     table = new.table.merge(old.table.filter([*keys, *PLACE_COLUMNS]), on=keys, how="left")
-    kept = ("images", "preprocessing", "recipe", "overlapping")
+    kept = ("images", "preprocessing", "provenance", "overlapping")
     return Benchmark(replace(new.record, **{name: getattr(old.record, name) for name in kept}), table)

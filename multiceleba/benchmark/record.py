@@ -1,7 +1,7 @@
 """What a benchmark says about itself, beside its table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from multiceleba.errors import UserError, unknown_name
@@ -58,13 +58,25 @@ def preprocessing_of_version_1(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """How a benchmark was built."""
+
+    source: str | None = None
+    """The copy of the data set, or the user's table."""
+    guiding: tuple[float, ...] | None = None
+    seed: int | None = None
+    is_celeba: bool = False
+    """It holds CelebA's official labels, and so is under CelebA's terms."""
+
+
+@dataclass(frozen=True)
 class Record:
     name: str
     target: Attribute
     attributes: tuple[Attribute, ...]
     biases: tuple[str, ...]
     """The biases used when none are asked for. Empty if the data set has no bias labels."""
-    settings: tuple[tuple[str, ...], ...] = ()
+    bias_sets: tuple[tuple[str, ...], ...] = ()
     """Sets of biases that every report scores side by side. The first ranks the leaderboard."""
     pools_values: bool = False
     """A bias's conflicting values share a cell, as in the papers of the published data sets."""
@@ -77,9 +89,8 @@ class Record:
     preprocessing: Preprocessing = Preprocessing()
     images: ImageSource | None = None
     data_set: str | None = None
-    """The published data set whose training presets apply."""
-    recipe: dict[str, Any] = field(default_factory=dict)
-    """How it was built, for people to read."""
+    """The published data set, whose training presets apply. None for a user's own."""
+    provenance: Provenance = Provenance()
     partial: bool = False
     synthetic: bool = False
     generated: bool = False
@@ -109,7 +120,7 @@ class Record:
     @property
     def ranking_biases(self) -> tuple[str, ...]:
         """The same for everybody, whichever biases their copy was built with."""
-        return next(iter(self.settings), self.biases)
+        return next(iter(self.bias_sets), self.biases)
 
     @property
     def selection_split(self) -> str:

@@ -11,9 +11,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from multiceleba.benchmark.benchmark import Benchmark, fingerprint
 from multiceleba.benchmark.record import FORMAT_VERSION, Record, preprocessing_of_version_1
 from multiceleba.benchmark.splits import in_later_split
-from multiceleba.benchmark.table import Benchmark, fingerprint
 from multiceleba.errors import LaterVersionError, UserError
 from multiceleba.files import (
     BLANK_SEAL,
@@ -109,12 +109,17 @@ def _opened(path: Path) -> Iterator[tuple[Record, pq.ParquetFile]]:
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    is_celeba, data_set = "official_labels" in fields["recipe"], fields["data_set"]
+    recipe, bias_sets = fields.pop("recipe"), fields.pop("settings")
+    data_set = fields["data_set"] or (OFFICIAL if "official_labels" in recipe else None)
+    source = recipe.get("table") or recipe.get("source")
     return fields | {
+        "bias_sets": bias_sets,
+        "data_set": data_set,
         "preprocessing": preprocessing_of_version_1(fields["preprocessing"]),
+        "provenance": recipe | {"source": source, "is_celeba": recipe.get("official_labels", False)},
         "pools_values": data_set is not None,
         # It sorted every table by name, which was another order for users' tables and Waterbirds'.
-        "has_source_order": is_celeba or data_set not in (None, "waterbirds"),
+        "has_source_order": data_set not in (None, "waterbirds"),
     }
 
 
@@ -125,7 +130,7 @@ def _checked_version_1(benchmark: Benchmark) -> Benchmark:
     # The fingerprint covers 16 bits of each.
     if fingerprint(record, table) != record.fingerprint or (labels != labels.astype("i2")).any():
         raise ValueError("its fingerprint is wrong")
-    if "table" in record.recipe and "person" in table:
+    if record.provenance.source and not record.data_set and "person" in table:
         record = replace(record, overlapping=bool(in_later_split(table["split"], table["person"]).any()))
     return Benchmark(record, table)
 

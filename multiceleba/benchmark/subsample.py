@@ -1,6 +1,6 @@
-"""Making a training set biased by keeping only some images of each cell."""
+"""Seeded draws from a training set: to make it biased, or to hold out a validation split."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,8 @@ import pandas as pd
 from multiceleba.benchmark.groups import Grouping
 from multiceleba.benchmark.splits import TRAIN
 from multiceleba.errors import UserError
+
+_HELD_OUT_SHARE = 0.1
 
 
 def quotas_for_shares(grouping: Grouping, supply: np.ndarray, shares: Sequence[float]) -> np.ndarray:
@@ -45,6 +47,20 @@ def subsample(table: pd.DataFrame, grouping: Grouping, quotas: np.ndarray, seed:
         # RandomState's stream is frozen, so a seed gives the same split under every NumPy.
         train = np.random.RandomState(seed).permutation(train)
     cells = grouping.cells_of(table)[train]
-    for cell, quota in enumerate(quotas):
-        keep[train[cells == cell][:quota]] = True
+    keep[train[pd.Series(cells).groupby(cells).cumcount().to_numpy() < quotas[cells]]] = True
     return table[keep]
+
+
+def hold_out(strata: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Whether each row is in a tenth of its stratum. A unit's rows stay together, in its rarest stratum."""
+    by_rarity = np.argsort(np.bincount(strata)[strata], kind="stable")
+    distinct, first = np.unique(units[by_rarity], return_index=True)
+    drawn = draw_from_each(strata[by_rarity[first]], lambda n: min(n - 1, max(1, round(_HELD_OUT_SHARE * n))))
+    return np.isin(units, distinct[drawn])
+
+
+def draw_from_each(keys: np.ndarray, count: Callable[[int], int]) -> np.ndarray:
+    """Positions of a fixed random draw, of `count(size)` from those that share a key."""
+    order = np.random.RandomState(0).permutation(len(keys))  # Its stream is the same under every NumPy.
+    members = pd.Series(order).groupby(keys[order]).indices.values()
+    return np.sort(np.concatenate([order[rows[: count(len(rows))]] for rows in members]))

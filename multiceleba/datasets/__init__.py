@@ -1,1 +1,1 @@
-"""One module per data set: from raw files to a benchmark."""
+"""From raw files to a benchmark: one pipeline, and a reader for each data set."""

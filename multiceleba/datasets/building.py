@@ -1,57 +1,126 @@
-"""From a request to a stored benchmark, by way of the data set that it names."""
+"""From a request to a stored benchmark: which data set it means, whether that can meet it, and its name."""
 
 import logging
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from multiceleba.benchmark import store
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.rebuild import in_place_of_earlier
-from multiceleba.benchmark.table import Benchmark
-from multiceleba.datasets import celeba, own_table, published
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.benchmark.record import Provenance, Record, find_attributes
+from multiceleba.datasets import from_table, published
+from multiceleba.datasets.data_set import DataSet
+from multiceleba.datasets.pipeline import to_benchmark
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError, unknown_name
 from multiceleba.names import OFFICIAL, file_safe
 
 log = logging.getLogger(__name__)
+_NOT_FOR_ALL = ("target", "guiding", "seed", "mirror", "fit", "overlap", "select_on_test")
 
 
-def build_and_save(benchmark: str | None, table: Path | None, recipe: Recipe, root: Path) -> Benchmark:
-    built = _build(benchmark and file_safe(benchmark), table, recipe, root)
-    log.info("Saved %s", store.save(built if recipe.replace else in_place_of_earlier(built, root), root))
+def build_and_save(request: BuildRequest, root: Path) -> Benchmark:
+    built = build(request, root)
+    log.info("Saved %s", store.save(built if request.replace else in_place_of_earlier(built, root), root))
     return built
 
 
 def load_or_build(name: str, root: Path) -> Benchmark:
     """A published benchmark is built unless it is there with its images. It keeps its default biases."""
-    if file_safe(name) not in (OFFICIAL, *published.summaries()):
+    if file_safe(name) not in published.summaries():
         return store.load(name, root)
-    if not store.path_of(name, root).exists():
-        return build_and_save(name, None, Recipe(), root)
-    earlier = store.load(name, root)
-    if earlier.record.images:
+    earlier = store.load(name, root) if store.path_of(name, root).exists() else None
+    if earlier and earlier.record.images:
         return earlier
-    return build_and_save(name, None, Recipe(biases=",".join(earlier.record.biases)), root)
+    return build_and_save(
+        BuildRequest(name, ",".join(earlier.record.biases) or None if earlier else None), root
+    )
 
 
-def _build(benchmark: str | None, table: Path | None, recipe: Recipe, root: Path) -> Benchmark:
-    known = [OFFICIAL, *published.summaries()]
-    if (recipe.fit or recipe.overlap) and not table:
-        raise UserError("--fit and --overlap are for your own data. Published data sets stay as published.")
-    if benchmark in known[1:] and not table:
-        return published.build(benchmark, recipe, root)
-    if benchmark and benchmark != OFFICIAL:
+def build(request: BuildRequest, root: Path) -> Benchmark:
+    """Mistakes in the request are found before anything is downloaded."""
+    known = list(published.summaries())
+    name, request = _data_set_meant(request, known)
+    data_set = published.find(name) if name else from_table.DATA_SET
+    request = _checked(request, data_set, name or "a table")
+    if request.name != name:
+        _refuse_taken(request.name, known)
+
+    contents = data_set.read(request, root)
+    record = Record(**_known_beforehand(data_set, name, request) | contents.record)
+    derived = f"{record.name}-on-test" if request.select_on_test else record.name
+    if not (request.name or derived) == derived == name:
+        _refuse_taken(request.name or derived, known)
+    record = replace(record, name=request.name or derived)
+    return to_benchmark(data_set, record, contents.table, contents.find_images, request)
+
+
+def _data_set_meant(request: BuildRequest, known: list[str]) -> tuple[str | None, BuildRequest]:
+    """A published data set's name, or None for a table. Any other --benchmark names what is built."""
+    asked, name = (given and file_safe(given) for given in (request.benchmark, request.name))
+    request = replace(request, name=name, source=request.source and request.source.expanduser())
+    if not request.table and asked in (None, *known):
+        return asked or OFFICIAL, request
+    if asked and asked not in known:
         # A misspelt data set must not become a split of CelebA.
-        is_near = get_close_matches(benchmark.removesuffix("-on-test"), known[1:], cutoff=0.7)
-        if is_near or not (table or recipe.target or recipe.guiding or recipe.biases):
+        is_near = get_close_matches(asked.removesuffix("-on-test"), set(known) - {OFFICIAL}, cutoff=0.7)
+        if is_near or not (request.table or request.target or request.guiding or request.biases):
             raise UserError(
-                f"{unknown_name('data set', benchmark, known)} To name a split of your own, use --name."
+                f"{unknown_name('data set', asked, known)} To name a split of your own, use --name."
             )
-        if recipe.name:
-            raise UserError("Give a custom benchmark's name once: as --name or as --benchmark.")
-    recipe = replace(recipe, name=recipe.name or benchmark)
-    if recipe.name and file_safe(recipe.name) in known[1:]:
-        raise UserError(f"{recipe.name} is a published data set's name. Choose another --name.")
-    if recipe.select_on_test:
-        raise UserError("--select-on-test is for the other data sets, where papers have done so.")
-    return own_table.build(table, recipe, root) if table else celeba.build(recipe, root)
+    if asked and name:
+        raise UserError("Give a custom benchmark's name once: as --name or as --benchmark.")
+    return None if request.table else OFFICIAL, replace(request, name=name or asked)
+
+
+def _checked(request: BuildRequest, data_set: DataSet, name: str) -> BuildRequest:
+    """With the data set's usual guiding shares filled in."""
+    if request.source and request.mirror:
+        raise UserError("Give either --source, a copy on disk, or --mirror, an address to download from.")
+    taken = (*data_set.options, "guiding") if data_set.guiding else data_set.options
+    for option in _NOT_FOR_ALL:
+        if getattr(request, option) is not getattr(BuildRequest, option) and option not in taken:
+            raise UserError(
+                f"--{option.replace('_', '-')} does not apply to {name}: it is for other data sets."
+            )
+    if data_set.target and request.biases is not None:
+        find_attributes(data_set.biases, request.biases)
+    if data_set.get_it and not request.source:
+        raise UserError(f"{name} has no verified download. Pass your copy as --source. {data_set.get_it}")
+    shares, usual = request.shares, data_set.guiding
+    if usual is None:
+        return request
+    shares = (shares * len(usual) if len(shares) == 1 else shares) if shares else usual
+    if len(shares) != len(usual) or not all(0 < share <= 1 for share in shares):
+        raise UserError(f"For {name}, --guiding is like {','.join(map(str, usual))}, and at most 1.")
+    return replace(request, guiding=",".join(map(str, shares)))
+
+
+def _known_beforehand(data_set: DataSet, name: str | None, request: BuildRequest) -> dict[str, Any]:
+    """The fields of the record that the data set's `read` need not give."""
+    biases = tuple(bias.name for bias in data_set.biases)
+    unusual = request.shares if request.shares != data_set.guiding else None
+    return {
+        "name": "-".join([name or "", *(f"{share:g}" for share in unusual or ())]),
+        "target": data_set.target,
+        "attributes": data_set.biases,
+        "biases": biases,
+        "bias_sets": (biases,) if data_set.target else (),
+        "pools_values": name is not None,
+        "metric": data_set.metric,
+        "backbone": data_set.backbone,
+        "preprocessing": replace(data_set.preprocessing, fit=request.fit or data_set.preprocessing.fit),
+        "data_set": name,
+        "provenance": Provenance(str(request.source.absolute()) if request.source else None, request.shares),
+        "selects_on_test": request.select_on_test,
+    }
+
+
+def _refuse_taken(name: str | None, known: list[str]) -> None:
+    if name in known:
+        raise UserError(
+            f"{name} is a published data set's name, and this is not the standard {name}. "
+            "Choose another --name."
+        )

@@ -11,8 +11,9 @@ import pandas as pd
 
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import TEST, TRAIN, VAL
-from multiceleba.datasets.data_set import Contents, draw_from_each, numbered
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.benchmark.subsample import draw_from_each
+from multiceleba.datasets.data_set import Contents, numbered
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError
 from multiceleba.files import new_file
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror
@@ -64,15 +65,15 @@ def colour_bias(name: str, original_name: str | None = None) -> Attribute:
 
 
 def generate(
-    biases: Sequence[Attribute], paint: Painter, recipe: Recipe, root: Path, **record: Any
+    biases: Sequence[Attribute], paint: Painter, request: BuildRequest, root: Path, **record: Any
 ) -> Contents:
     """Validation is all-guiding training digits, coloured anew as the test digits are."""
-    assert recipe.guiding
-    grey, digits, count = read_mnist(recipe, root)
+    assert request.shares
+    grey, digits, count = read_mnist(request, root)
     split = np.where(np.arange(len(digits)) < count, TRAIN, TEST)
     colours = np.empty((len(digits), len(biases)), dtype=np.int64)
-    colours[:count] = assign_colours(digits[:count], recipe.guiding)
-    if not recipe.select_on_test:
+    colours[:count] = assign_colours(digits[:count], request.shares)
+    if not request.select_on_test:
         guided = np.flatnonzero((colours[:count] == digits[:count, None]).all(axis=1))
         split[guided[draw_from_each(digits[guided], lambda size: min(size // 2, VALIDATION_PER_DIGIT))]] = VAL
     for part in (VAL, TEST):
@@ -111,9 +112,9 @@ def with_noise(colours: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     )
 
 
-def read_mnist(recipe: Recipe, root: Path) -> tuple[np.ndarray, np.ndarray, int]:
+def read_mnist(request: BuildRequest, root: Path) -> tuple[np.ndarray, np.ndarray, int]:
     """All images, all digits, and how many of them are for training."""
-    tree = Tree.open(recipe.source or _download(recipe.mirror, root / "downloads" / "mnist"), root)
+    tree = Tree.open(request.source or _download(request.mirror, root / "downloads" / "mnist"), root)
     found = tree.folders_with(*FILES, fits=_is_mnist)
     if not found:
         raise UserError(

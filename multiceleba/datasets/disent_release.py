@@ -8,7 +8,7 @@ import pandas as pd
 from multiceleba.benchmark.record import Attribute
 from multiceleba.benchmark.splits import TEST, TRAIN, VAL
 from multiceleba.datasets.data_set import Contents
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError
 from multiceleba.sources.images import ImageSource, open_images
 from multiceleba.sources.tree import Fits, Tree
@@ -35,10 +35,10 @@ def has_shares_of(side: int) -> Fits:
     return fits
 
 
-def read_share(tree: Tree, called: str, side: int, bias: Attribute, recipe: Recipe) -> Contents:
+def read_share(tree: Tree, called: str, side: int, bias: Attribute, request: BuildRequest) -> Contents:
     """For the data sets that have a folder for each share."""
-    assert recipe.guiding
-    if (share := _SHARES.get(recipe.guiding[0])) is None:
+    assert request.shares
+    if (share := _SHARES.get(request.shares[0])) is None:
         raise UserError(f"The release has the guiding shares {', '.join(map(str, _SHARES))}.")
     folder = tree.find("test", called=called, fits=has_shares_of(side))
     return read_folders(folder, bias, train=share, val=f"{share}/valid")

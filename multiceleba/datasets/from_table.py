@@ -9,25 +9,16 @@ import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark import store
-from multiceleba.benchmark.record import Preprocessing, Record
-from multiceleba.benchmark.splits import SPLITS, TEST, split_codes
-from multiceleba.benchmark.table import Benchmark
-from multiceleba.datasets import overlap
+from multiceleba.benchmark.record import Preprocessing, Provenance
+from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, split_codes
+from multiceleba.datasets.data_set import Contents, DataSet
 from multiceleba.datasets.labels import encode, people_of
-from multiceleba.datasets.recipe import (
-    Recipe,
-    attach_images,
-    choose_biases,
-    derived_name,
-    requested_names,
-    with_biases,
-    with_shares,
-)
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.files import read_limited
-from multiceleba.names import ID_COLUMNS, IMAGE_ENDING, OFFICIAL, file_safe, fold
-from multiceleba.sources.duplicates import content_keys
-from multiceleba.sources.images import FoundImages, index_folder
+from multiceleba.names import ID_COLUMNS, IMAGE_ENDING, fold
+from multiceleba.sources.images import FoundImages
+from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
 from multiceleba.tabular import read_table
 
 MAX_BYTES = 1 << 30
@@ -38,39 +29,34 @@ _ROLES = {
     "split": ("split", "partition"),
     "target": ("target", "label", "class", "y"),
     "person": (
-        "person",
-        "personid",
         "identity",
-        "subject",
-        "subjectid",
-        "patient",
-        "patientid",
-        "participant",
-        "participantid",
+        *(f"{who}{end}" for who in ("person", "subject", "patient", "participant") for end in ("", "id")),
     ),
 }
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _RESERVED_NAMES = ("group", "cell", "image_id", "target", "file_name", "split")
 
 
-def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
-    name = file_safe(recipe.name) if recipe.name else _default_name(path, recipe, root)
-    if name == OFFICIAL:
-        raise UserError(f"Only the official split is named {OFFICIAL}. Choose another --name.")
-    if recipe.biases is None:
+def read(request: BuildRequest, root: Path) -> Contents:
+    assert request.table
+    path = request.table
+    if not request.bias_names:
         raise UserError("Name the table's bias columns, such as --biases background,colour.")
-    if recipe.ids or recipe.mirror or (recipe.seed is not None and recipe.guiding is None):
-        raise UserError("With --table, --ids and --mirror do not apply, and --seed needs --guiding.")
-    wanted = [fold(bias) for bias in requested_names(recipe.biases)]
-    raw = _read(path, [*wanted, fold(recipe.target or "")])
-    roles = _find_roles(raw[[column for column in raw if fold(column) not in wanted]], path, recipe.target)
+    if request.seed is not None and request.guiding is None:
+        raise UserError("With --table, --seed needs --guiding.")
+    name = request.name or _default_name(path, request, root)
+    wanted = list(map(fold, request.bias_names))
+    raw = _read(path, [*wanted, fold(request.target or "")])
+    roles = _find_roles(raw[[column for column in raw if fold(column) not in wanted]], path, request.target)
     needed = [column for column in raw if column in roles.values() or fold(column) in wanted]
     _require_filled(raw[needed], roles["image path"], path)
 
-    base, ids = _relative_paths(raw[roles["image path"]], recipe.source or path.parent)
+    base, ids = _relative_paths(raw[roles["image path"]], request.source or path.parent)
     table = pd.DataFrame({"image_id": ids, "split": _splits(raw[roles["split"]], path)})
     if len(repeated := ids[table.duplicated()]):
         raise UserError(f"{path} repeats {counted(len(repeated), 'image')}, such as {repeated.iloc[0]}.")
+    if "person" in roles:
+        table["person"] = _people(raw[roles["person"]], table["split"])
     target, table["target"] = encode(raw[roles["target"]], roles["target"])
     attributes = []
     for column in raw.columns:
@@ -83,40 +69,31 @@ def build(path: Path, recipe: Recipe, root: Path) -> Benchmark:
                 table[attribute.column] = codes
                 attributes.append(attribute)
 
+    provenance = Provenance(str(path.absolute()), request.shares, request.seed)
+    record = {"name": name, "target": target, "attributes": tuple(attributes), "provenance": provenance}
+    return Contents(table, lambda: _find_images(base, ids, request, root), record)
+
+
+def _find_images(base: Path, ids: pd.Series, request: BuildRequest, root: Path) -> FoundImages:
+    tree, tried = Tree(base), ids[:_FILES_TRIED].tolist()
+    if base.is_file() and base.name.lower().endswith(ARCHIVE_ENDINGS):  # It may wrap them in a folder.
+        tree = Tree.open(base, root)
+        tree = next(iter(tree.folders_with(fits=lambda folder: len(folder.images(tried).index))), tree)
     # Even a build without images looks at those that are at hand, since a leak would raise its scores too.
-    is_at_hand = not recipe.labels_only or recipe.partial or len(index_folder(base, ids[:_FILES_TRIED]).index)
-    found = index_folder(base, ids.unique() if is_at_hand else [])
-    identities = {"image": _contents(ids, found)}
-    if "person" in roles:
-        identities["person"] = _people(raw[roles["person"]], table["split"])
-        table["person"] = pd.factorize(identities["person"], sort=True)[0]
-    table, overlapping = overlap.settle(table, identities, recipe.overlap)
-
-    table = table.sort_values("image_id")  # until the end, so that no draw depends on the order of the rows
-    grouping = choose_biases(table, target, attributes, recipe.biases)
-    if recipe.guiding:
-        table = with_shares(table, grouping, recipe.guiding, recipe.seed)
-    table, images = attach_images(table.assign(available=True), lambda: found, None, recipe)
-    record = Record(
-        name=name,
-        target=target,
-        attributes=with_biases(attributes, grouping),
-        biases=grouping.bias_names,
-        settings=(grouping.bias_names,),
-        preprocessing=Preprocessing(fit=recipe.fit or "pad"),
-        overlapping=overlapping,
-        images=images,
-        recipe={"table": str(path.absolute()), "guiding": recipe.guiding, "seed": recipe.seed},
-    )
-    return Benchmark.assemble(record, table.sort_index())
+    are_absent = request.labels_only and not request.partial and tree.images(tried).index.empty
+    return tree.images([] if are_absent else ids.tolist())
 
 
-def _default_name(path: Path, recipe: Recipe, root: Path) -> str:
+def _default_name(path: Path, request: BuildRequest, root: Path) -> str:
     """After the file. Many are called metadata.csv, so one must not replace another's benchmark."""
-    chosen = [recipe.target or "", (recipe.biases or "") if recipe.guiding else ""]
-    stem = re.sub(r"[^a-z0-9._]+", "-", " ".join([path.stem, *chosen]).lower()).strip("-._") or "table"
-    name = derived_name([stem], recipe.guiding or (), recipe.seed)
-    if any(r.name == name and r.recipe.get("table") != str(path.absolute()) for r in store.records(root)):
+    chosen = [request.target or "", (request.biases or "") if request.guiding else ""]
+    name = request.derived_name(
+        re.sub(r"[^a-z0-9._]+", "-", " ".join([path.stem, *chosen]).lower()).strip("-._") or "table"
+    )
+    is_other = any(
+        r.name == name and r.provenance.source != str(path.absolute()) for r in store.records(root)
+    )
+    if is_other and not request.replace:
         raise UserError(f"A benchmark named {name} was built from other files. Give this one a --name.")
     return name
 
@@ -169,15 +146,6 @@ def _relative_paths(paths: pd.Series, folder: Path) -> tuple[Path, pd.Series]:
     return base, pd.Series([part.replace(os.sep, "/") for part in parts])
 
 
-def _contents(ids: pd.Series, found: FoundImages) -> pd.Series:
-    """Equal for rows that show the same image. A file that is not there is known by its name."""
-    at_hand = found.index.index.tolist()
-    keys = dict(zip(at_hand, content_keys(found.path, at_hand), strict=True))
-    return (
-        pd.Series([keys.get(image_id, image_id) for image_id in ids.tolist()], dtype=object) if keys else ids
-    )
-
-
 def _splits(column: pd.Series, path: Path) -> pd.Series:
     codes = split_codes(column)
     if len(unknown := column[codes.isna()]):
@@ -185,9 +153,9 @@ def _splits(column: pd.Series, path: Path) -> pd.Series:
             f"{path} has {counted(len(unknown), 'row')} whose split is not train, val or test, "
             f"such as {unknown.iloc[0]!r}."
         )
-    for code, split in enumerate(SPLITS):
+    for code in (TRAIN, TEST):
         if not (codes == code).any():
-            raise UserError(f"{path} has no {split} rows. A benchmark needs train, val and test.")
+            raise UserError(f"{path} has no {SPLITS[code]} rows. A benchmark needs train and test.")
     return codes.astype(np.int8)
 
 
@@ -205,3 +173,13 @@ def _is_candidate(column: pd.Series) -> bool:
     """Whether a column that was not asked for looks like a label, and not like a note or a measurement."""
     is_usable = bool(fold(column.name)) and not column.hasnans
     return is_usable and column.drop_duplicates().str.lower().nunique() <= min(100, len(column) // 4)
+
+
+DATA_SET = DataSet(
+    read,
+    None,
+    (),
+    metric="unbiased",
+    preprocessing=Preprocessing(fit="pad"),
+    options=("target", "guiding", "seed", "fit", "overlap", "select_on_test"),
+)

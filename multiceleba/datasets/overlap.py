@@ -1,35 +1,36 @@
 """Leaks in a user's data: one person, or one image under any name, in two splits."""
 
 import logging
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark.splits import SPLITS, in_later_split
+from multiceleba.datasets.request import Overlap
 from multiceleba.errors import UserError, counted
+from multiceleba.sources.duplicates import content_keys
+from multiceleba.sources.images import FoundImages
 
 log = logging.getLogger(__name__)
 
-Overlap = Literal["drop", "keep"]
+CONTENT_COLUMN = "image"
+_PLURALS = {"person": "people", CONTENT_COLUMN: "images"}
 _EXAMPLES = 3
-_PLURALS = {"person": "people", "image": "images"}
 
 
-def settle(
-    table: pd.DataFrame, identities: dict[str, pd.Series], choice: Overlap | None
-) -> tuple[pd.DataFrame, bool]:
-    """The rows to build from, and whether their splits overlap.
-
-    `identities` says for each kind, such as "person", which rows show the same one.
-    """
-    is_leak = np.zeros(len(table), dtype=bool)
-    findings = []
-    for kind, identity in identities.items():
-        is_earlier = in_later_split(table["split"], identity)
-        is_leak |= is_earlier
+def settle(table: pd.DataFrame, found: FoundImages, choice: Overlap | None) -> tuple[pd.DataFrame, bool]:
+    """The rows to build from, with their people and images numbered, and whether their splits overlap."""
+    keys = content_keys(found)  # A file that is not there is known by its name.
+    table = table.assign(
+        **{CONTENT_COLUMN: table["image_id"].map(lambda i: keys.get(i, i)) if keys else table["image_id"]}
+    )
+    is_leak, findings = np.zeros(len(table), dtype=bool), []
+    for kind in table.columns.intersection(list(_PLURALS)):
+        numbers = pd.Series(pd.factorize(table[kind])[0], table.index)
+        is_leak |= (is_earlier := in_later_split(table["split"], numbers))
         if is_earlier.any():
-            findings.append(_finding(kind, table, identity, identity[is_earlier].unique()))
+            findings.append(_finding(kind, table, table[kind][is_earlier].unique()))
+        table[kind] = numbers
     if not findings:
         return table, False
     if choice is None:
@@ -50,10 +51,20 @@ def settle(
     return table[~is_leak], False
 
 
-def _finding(kind: str, table: pd.DataFrame, identity: pd.Series, shared: np.ndarray) -> str:
+def linked(table: pd.DataFrame) -> np.ndarray:
+    """A number for each row, the same for rows that a person or an image joins, if only through others."""
+    units, before = pd.Series(range(len(table)), table.index), None
+    while not units.equals(before):  # type: ignore[arg-type]
+        before = units
+        for kind in table.columns.intersection(list(_PLURALS)):
+            units = units.groupby(table[kind]).transform("min")
+    return units.to_numpy()
+
+
+def _finding(kind: str, table: pd.DataFrame, shared: np.ndarray) -> str:
     examples = []
     for one in shared[:_EXAMPLES]:
-        rows = table[identity == one].drop_duplicates("split").sort_values("split")
+        rows = table[table[kind] == one].drop_duplicates("split").sort_values("split")
         places = " and ".join(
             f"{i} in {SPLITS[s]}" for i, s in zip(rows["image_id"], rows["split"], strict=True)
         )

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from multiceleba.benchmark.table import Split
-from multiceleba.datasets.celeba_download import HOME_PAGE
+from multiceleba.benchmark.benchmark import Split
+from multiceleba.datasets.celeba.download import HOME_PAGE
 from multiceleba.files import to_json
 from multiceleba.names import OFFICIAL
 
@@ -80,7 +80,7 @@ def write(splits: list[Split], folder: Path) -> None:
             }
         ],
     }
-    if record.recipe.get("official_labels"):
+    if record.provenance.is_celeba:
         metadata |= {"license": HOME_PAGE, "url": HOME_PAGE}
     if record.name == OFFICIAL:
         metadata["citeAs"] = _CITATION

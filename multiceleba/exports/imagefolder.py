@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.sources.decoding import is_shown_as_stored
 
 

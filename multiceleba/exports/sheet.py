@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.squares import Squarer, zoomed_in
 from multiceleba.reports.plots import image_rows_png
 from multiceleba.sources.decoding import decode_image

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.tabular import inert_path
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from multiceleba.benchmark import store
-from multiceleba.benchmark.table import Biases
+from multiceleba.benchmark.benchmark import Biases
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, resolve_root
 from multiceleba.loading.read_order import ReadOrder

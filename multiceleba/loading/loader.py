@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.errors import UserError
 from multiceleba.loading.dataset import Meta
 from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.positioned import read_at, write_at
 from multiceleba.loading.recycler import Recycler
 from multiceleba.loading.squares import Squarer

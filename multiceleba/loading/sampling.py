@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 
 
 def balancing_weights(labels: np.ndarray, frequency: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ import torch
 from torch.utils.data import Dataset
 
 from multiceleba.benchmark import store
+from multiceleba.benchmark.benchmark import Biases
 from multiceleba.benchmark.splits import SPLITS
-from multiceleba.benchmark.table import Biases
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike
 from multiceleba.names import OFFICIAL

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.splits import SPLITS
-from multiceleba.benchmark.table import Benchmark
 from multiceleba.errors import counted
 from multiceleba.reports.text import paragraphs, printable, table
 

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from multiceleba.benchmark.benchmark import Benchmark, Split
 from multiceleba.benchmark.record import find_attributes
-from multiceleba.benchmark.table import Benchmark, Split
 from multiceleba.errors import UserError, counted
 from multiceleba.files import from_versioned_json, new_folder, to_json
 from multiceleba.names import fold

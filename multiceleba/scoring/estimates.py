@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.scoring.metrics import cluster_weights, defined_weights, metric_value
 from multiceleba.scoring.sampling_error import DOWN, SIDES, TAIL, UP, CellMeans, Layout, sum_error
 from multiceleba.scoring.worst import lead_bounds, worst_bounds

@@ -1,27 +1,20 @@
 """Matching predictions to a split's images. Anything in doubt is refused, never guessed."""
 
 import os
-import re
-from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from multiceleba.benchmark.benchmark import Split
+from multiceleba.benchmark.ids import AMBIGUOUS, IdIndex
 from multiceleba.benchmark.splits import SPLITS
-from multiceleba.benchmark.table import Split
 from multiceleba.errors import UserError, counted
 from multiceleba.names import ID_COLUMNS, IMAGE_ENDING, fold
 from multiceleba.scoring import columns
 from multiceleba.scoring.classes import may_be_truth, predicted_classes
 from multiceleba.scoring.prediction_files import as_table, read_predictions
-
-_PRINTED = re.compile(r"b?(['\"])(.*)\1|tensor\((.*)\)")
-_NUMBER = re.compile(r"(\d+)(\.0*)?")
-_SCIENTIFIC = re.compile(r"\d\.\d{9,}e\+\d\d")  # as NumPy's savetxt writes numbers
-_AMBIGUOUS = -2
 
 
 def match_predictions(
@@ -47,7 +40,7 @@ def _match(table: pd.DataFrame, split: Split, rows: Any, was_shuffled: bool) -> 
         table = pd.concat([table, _ids_of(rows, len(table), split)], axis="columns")
     if len(twice := table.columns[table.columns.map(_spelling).duplicated()]):
         raise UserError(f"Two columns are named {twice[0]!r}. Keep one.")
-    index = _IdIndex(split.ids, split.benchmark.table["image_id"])
+    index = IdIndex(split.ids, split.benchmark.table["image_id"])
     id_column = _id_column(table, index)
     if id_column is None:
         classes, used = _by_position(table, split)
@@ -118,7 +111,7 @@ def _is_row_number(table: pd.DataFrame, position: int) -> bool:
     return may_be_index and table.iloc[:, position].astype(str).tolist() == list(map(str, range(len(table))))
 
 
-def _id_column(table: pd.DataFrame, index: "_IdIndex") -> Any:
+def _id_column(table: pd.DataFrame, index: IdIndex) -> Any:
     """The column that holds ids, by its content, or failing that by its name."""
     by_folded = {fold(name): name for name in table.columns}
     named = [by_folded[name] for name in ID_COLUMNS if name in by_folded]
@@ -165,12 +158,12 @@ def _by_position(table: pd.DataFrame, split: Split) -> tuple[np.ndarray, list[ob
     return classes, used
 
 
-def _rows(ids: pd.Series, index: "_IdIndex", split: Split) -> np.ndarray:
+def _rows(ids: pd.Series, index: IdIndex, split: Split) -> np.ndarray:
     """Each id's item, given that the ids are exactly the split's."""
     if len(empty := np.flatnonzero(ids.isna())):
         raise UserError(f"It has {counted(len(empty), 'empty id')}, such as in data row {empty[0] + 1}.")
     rows = index.find(ids)
-    if len(vague := ids[rows == _AMBIGUOUS]):
+    if len(vague := ids[rows == AMBIGUOUS]):
         raise UserError(
             f"It has {counted(len(vague), 'id')} that fit several images, such as {vague.iloc[0]}."
         )
@@ -191,55 +184,8 @@ def _rows(ids: pd.Series, index: "_IdIndex", split: Split) -> np.ndarray:
 
 def _whereabouts(foreign: pd.Series, split: Split) -> str:
     for name in SPLITS:
-        if (_IdIndex(split.benchmark.full_rows(name)["image_id"].tolist()).find(foreign) >= 0).all():
+        if (IdIndex(split.benchmark.full_rows(name)["image_id"].tolist()).find(foreign) >= 0).all():
             if name == split.name:
                 return " They belong to the full benchmark: build that in another --root, with --labels-only."
             return f" They are in the {name} split: pass --split {name}."
     return ""
-
-
-class _IdIndex:
-    """Finds items by id, spelt as a name, a longer or shorter path, or a number."""
-
-    def __init__(self, ids: list[str], every_split: Iterable[str] = ()) -> None:
-        self._ids, self._every_split = ids, every_split
-        self._exact = {image_id: row for row, image_id in enumerate(ids)}
-        self._loose: dict[tuple[str, ...], int] = {}
-
-    def find(self, values: Iterable[Any]) -> np.ndarray:
-        """Item numbers: -1 for an unknown id, -2 for an ambiguous one."""
-        texts = map(str, values.tolist() if isinstance(values, pd.Series) else values)
-        return np.array(
-            [self._exact[t] if t in self._exact else self._find_loosely(t) for t in texts], dtype=int
-        )
-
-    def _find_loosely(self, text: str) -> int:
-        if not self._loose:
-            self._index_endings()
-        parts = _path_parts(text)
-        if parts in self._loose:
-            return self._loose[parts]
-        # A longer path must end in a whole id, or `other/1.jpg` would pass for `birds/1.jpg`.
-        endings = (parts[start:] for start in range(1, len(parts)))
-        return next((self._loose[ending] for ending in endings if ending in self._whole), -1)
-
-    def _index_endings(self) -> None:
-        paths = [_path_parts(image_id) for image_id in self._ids]
-        endings = [(parts[start:], row) for row, parts in enumerate(paths) for start in range(len(parts))]
-        uses = Counter(ending for ending, _ in endings)
-        if len(endings) > len(paths):  # `0.png` could be `val/0.png` as well as `test/0.png`.
-            others = (_path_parts(other) for other in self._every_split if other not in self._exact)
-            uses.update(parts[start:] for parts in others for start in range(1, len(parts)))
-        self._whole = set(paths)
-        self._loose = {ending: row if uses[ending] == 1 else _AMBIGUOUS for ending, row in endings}
-
-
-def _path_parts(text: str) -> tuple[str, ...]:
-    text = text.strip().casefold()
-    if printed := _PRINTED.fullmatch(text):
-        text = printed[2] or printed[3] or ""
-    *folders, name = IMAGE_ENDING.sub("", text).replace("\\", "/").split("/")
-    if _SCIENTIFIC.fullmatch(name):
-        name = f"{float(name):f}"
-    number = _NUMBER.fullmatch(name)
-    return (*folders, (number[1].lstrip("0") or "0") if number else name)

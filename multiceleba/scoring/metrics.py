@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.groups import Grouping
-from multiceleba.benchmark.table import Split
 
 _SMALLEST_CLUSTER = 10  # as in ReBias' code
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.errors import UserError
 from multiceleba.files import check_size, existing, read_limited
 from multiceleba.scoring.classes import are_positions_ambiguous

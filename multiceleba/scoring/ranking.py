@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Record
-from multiceleba.benchmark.table import Benchmark
 from multiceleba.scoring.entries import Entry, ranking_split, read_entry
 from multiceleba.scoring.scores import Report, Resampled
 

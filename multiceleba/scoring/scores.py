@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.errors import UserError
 from multiceleba.scoring.estimates import Estimate, Estimator
 from multiceleba.scoring.metrics import train_cell_sizes
@@ -156,7 +156,7 @@ def _setting_scores(estimator: Estimator, hits: np.ndarray) -> SettingScores:
 def _settings(split: Split) -> list[Split]:
     """The split, then the same under each other setting of the benchmark that leaves no cell empty."""
     splits = {frozenset(split.grouping.bias_names): split}
-    for biases in split.benchmark.record.settings:
+    for biases in split.benchmark.record.bias_sets:
         other = split.benchmark.split(split.name, biases)
         if other.pooled_sizes.all():
             splits.setdefault(frozenset(biases), other)

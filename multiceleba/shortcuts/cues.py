@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.scoring.estimates import Estimate, Estimator
 from multiceleba.scoring.metrics import cell_accuracy
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.groups import Grouping, value_counts
 from multiceleba.benchmark.record import Attribute
 from multiceleba.benchmark.splits import SPLITS
-from multiceleba.benchmark.table import Split
 
 
 @dataclass(frozen=True)

@@ -2,39 +2,40 @@
 
 import hashlib
 import io
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 from PIL import Image
 from tqdm import tqdm
 
 from multiceleba.errors import UserError
 from multiceleba.sources.decoding import decode_image
+from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource
 
 _FILES_PER_TASK = 64
 
 
-def content_keys(folder: Path, ids: Sequence[str]) -> list[bytes]:
-    """Equal keys mean equal pixels. Decoding would take far longer, so JPEGs alone are compared as coded."""
+def content_keys(found: FoundImages) -> dict[str, str]:
+    """By id. Equal keys mean equal pixels. Decoding takes long, so JPEGs alone are compared as coded."""
+    ids = found.index.index.tolist()
+    files = ImageFiles(ImageSource(str(found.path)), found.index.assign(image_id=ids))
     are_jpegs = all(image_id.lower().endswith((".jpg", ".jpeg")) for image_id in ids)
-    by_file: dict[object, bytes] = {}
 
-    def key(image_id: str) -> bytes:
-        path = folder / image_id
-        status = path.stat()
-        file = (status.st_dev, status.st_ino) if status.st_ino else image_id  # Links to it are read once.
-        if file not in by_file:
-            by_file[file] = hashlib.sha256(_content(path.read_bytes(), are_jpegs)).digest()[:16]
-        return by_file[file]
+    def key(row: int) -> str:
+        return hashlib.sha256(_content(files.encoded(row), are_jpegs)).hexdigest()[:32]
 
-    parts = [ids[start : start + _FILES_PER_TASK] for start in range(0, len(ids), _FILES_PER_TASK)]
+    parts = [
+        range(len(ids))[start : start + _FILES_PER_TASK] for start in range(0, len(ids), _FILES_PER_TASK)
+    ]
     with ThreadPoolExecutor(4) as pool:
         done = pool.map(lambda part: list(map(key, part)), parts)
         keys = (key for part in done for key in part)
-        return list(
-            tqdm(keys, "comparing images", len(ids), unit="image", leave=False, delay=2, disable=None)
+        return dict(
+            zip(
+                ids,
+                tqdm(keys, "comparing images", len(ids), unit="image", leave=False, delay=2, disable=None),
+                strict=True,
+            )
         )
 
 

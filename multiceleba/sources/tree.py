@@ -6,6 +6,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -17,7 +18,9 @@ from multiceleba.sources.archives import MAX_LIST_BYTES, extract, tar_as_zip, zi
 from multiceleba.sources.images import FoundImages, index_folder, index_zip
 from multiceleba.tabular import read_table
 
-_DEPTH = 6
+_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
+ARCHIVE_ENDINGS = (".zip", *_TAR_ENDINGS)
+_DEPTH = 8  # kagglehub's cache is the deepest layout.
 
 Fits = Callable[["Tree"], object]
 """Tells a data set from others whose folders have the same names."""
@@ -43,7 +46,7 @@ class Tree:
     def open(cls, path: Path, root: Path) -> "Tree":
         """A tar is copied into a zip under `root`. Any file but an archive stands for its folder."""
         path = existing(path).absolute()
-        if path.is_file() and path.name.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")):
+        if path.is_file() and path.name.lower().endswith(_TAR_ENDINGS):
             path = tar_as_zip(path, root / "downloads")
         if path.suffix.lower() in (".7z", ".rar", ".zst"):
             raise UserError(f"{path} is neither a zip nor a tar. Unpack it.")
@@ -54,6 +57,10 @@ class Tree:
     def __str__(self) -> str:
         return str(self.path / self._inside)
 
+    @property
+    def name(self) -> str:
+        return (self.path / self._inside).name
+
     def __truediv__(self, name: str) -> "Tree":
         return (
             Tree(self.path / name)
@@ -61,40 +68,38 @@ class Tree:
             else replace(self, _inside=f"{self._inside}{name}/")
         )
 
+    def opened(self, name: str, root: Path) -> "Tree":
+        """A folder or an archive in this folder."""
+        if self.children()[name]:
+            return self / name
+        if self._listing is not None:
+            raise UserError(f"{self.path} holds {name}, another archive. Unpack the outer one.")
+        return Tree.open(self.path / name, root)
+
     def children(self) -> dict[str, bool]:
         """Whether each thing in this folder is a folder, by name."""
-        if self._listing is not None:
-            found = self._listing.children.get(self._inside, {})
-        elif self.path.is_dir() and os.access(self.path, os.R_OK):
-            with os.scandir(self.path) as entries:
-                found = {entry.name: entry.is_dir() for entry in entries}
-        else:
-            found = {}
-        return {name: found[name] for name in sorted(found) if not name.startswith((".", "__MACOSX"))}
+        return self._children
+
+    def folders(self) -> list[str]:
+        return sorted(name for name, is_folder in self._children.items() if is_folder)
 
     def child(self, name: str) -> str | None:
         """How something in this folder is spelt here. It may be gzipped."""
-        spellings = {_loosely(child): child for child in reversed(self.children())}
-        return spellings.get(_loosely(name))
+        return name if name in self._children else self._spellings.get(_loosely(name))
 
     def folders_with(self, *names: str, fits: Fits = lambda _: True) -> list["Tree"]:
         """The shallowest folders, from this one down, that hold all of `names` and pass `fits`."""
-        level, wanted = [self], set(map(_loosely, names))
+        level = [self]
         for _ in range(_DEPTH):
-            listed = [(tree, tree.children()) for tree in level]
-            if found := [
-                tree for tree, inside in listed if wanted <= set(map(_loosely, inside)) and fits(tree)
-            ]:
+            if found := [tree for tree in level if all(map(tree.child, names)) and fits(tree)]:
                 return found
-            level = [
-                tree / name for tree, inside in listed for name, is_folder in inside.items() if is_folder
-            ]
+            level = [tree / name for tree in level for name in tree.folders()]
         return []
 
     def find(self, *names: str, called: str, fits: Fits = lambda _: True) -> "Tree":
         """The one such folder. Among several, the one `called` so."""
         found = self.folders_with(*names, fits=fits)
-        likely = [tree for tree in found if fold(called) in fold(Path(str(tree)).name)] or found
+        likely = [tree for tree in found if fold(called) in fold(tree.name)] or found
         if len(likely) > 1:
             raise UserError(f"Both {likely[0]} and {likely[1]} could be {called}. Pass one as --source.")
         if not likely:
@@ -143,9 +148,22 @@ class Tree:
         if self._listing is None:
             return index_folder(self.path, ids)
         members = self._listing.members
-        return index_zip(
-            self.path, {i: members[self._inside + i] for i in ids if self._inside + i in members}
-        )
+        return index_zip(self.path, {i: member for i in ids if (member := members.get(self._inside + i))})
+
+    @cached_property
+    def _children(self) -> dict[str, bool]:
+        if self._listing is not None:
+            found = self._listing.children.get(self._inside, {})
+        elif self.path.is_dir() and os.access(self.path, os.R_OK):
+            with os.scandir(self.path) as entries:
+                found = {entry.name: entry.is_dir() for entry in entries}
+        else:
+            found = {}
+        return {name: found[name] for name in found if not name.startswith((".", "__MACOSX"))}
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {_loosely(name): name for name in sorted(self._children, reverse=True)}
 
     def _walk(self) -> Iterator[str]:
         for name, is_folder in self.children().items():
@@ -161,10 +179,10 @@ def _list_zip(path: Path) -> _Listing:
     members = zip_members(path)
     children: dict[str, dict[str, bool]] = defaultdict(dict)
     for name in members:
-        *folders, file = name.split("/")
-        inside = ""
-        for folder in folders:
-            children[inside][folder] = True
-            inside += f"{folder}/"
-        children[inside][file] = False
+        is_folder = False
+        while name:  # Up to the first folder that is known already.
+            folder, slash, last = name.rpartition("/")
+            is_known = folder + slash in children
+            children[folder + slash][last] = is_folder
+            name, is_folder = "" if is_known else folder, True
     return _Listing(members, children)

@@ -21,7 +21,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from torch.utils.hooks import RemovableHandle
 
-from multiceleba.benchmark.table import Benchmark, Split
+from multiceleba.benchmark.benchmark import Benchmark, Split
 from multiceleba.errors import UserError
 from reference_training.context import Context
 from reference_training.examples import Examples

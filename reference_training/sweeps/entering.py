@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from multiceleba.benchmark.table import Benchmark
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.errors import UserError, counted
 from multiceleba.files import from_json, read_limited
 from multiceleba.scoring.entries import Description, ranking_split, read_entry, write_entry

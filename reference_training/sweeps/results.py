@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from multiceleba.benchmark.table import Split
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.reports.scores import format_spread
 from multiceleba.reports.text import paragraphs, table
 from multiceleba.scoring.matching import match_predictions

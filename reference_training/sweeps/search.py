@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from multiceleba.benchmark.table import Benchmark
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.files import to_json
 from reference_training import methods
 from reference_training.identity import identify

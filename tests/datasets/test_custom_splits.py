@@ -3,12 +3,12 @@ import pytest
 
 from multiceleba import MultiCelebA
 from multiceleba.benchmark import store
-from multiceleba.datasets import celeba
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets import building
+from multiceleba.datasets.request import BuildRequest
 
 
 def build(source, **options):
-    return celeba.build(Recipe(source=source, labels_only=True, **options), source)
+    return building.build(BuildRequest(source=source, labels_only=True, **options), source)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_later_build_finds_the_copy_again(real_celeba, cli):
 
 @pytest.mark.parametrize("shares", [(0.8,), (0.9, 0.6), (1.0, 0.5), (1.0,)])
 def test_each_bias_gets_its_share_in_each_class(toy_copy, shares):
-    train = build(toy_copy, name="x", guiding=shares).split("train").metadata()
+    train = build(toy_copy, name="x", guiding=",".join(map(str, shares))).split("train").metadata()
     for position, share in enumerate(np.broadcast_to(shares, 2)):
         guided = (train["group"].str[position] == "G").groupby(train["target"]).mean()
         assert guided.tolist() == pytest.approx([share, share], abs=0.01)
@@ -60,14 +60,14 @@ def test_each_bias_gets_its_share_in_each_class(toy_copy, shares):
 
 def test_a_seed_draws_other_images_of_the_same_cells(toy_copy):
     first, drawn, again = (
-        build(toy_copy, name="x", guiding=(0.7,), seed=s).split("train") for s in (None, 1, 1)
+        build(toy_copy, name="x", guiding="0.7", seed=s).split("train") for s in (None, 1, 1)
     )
     assert first.cell_sizes.tolist() == drawn.cell_sizes.tolist()
     assert first.ids != drawn.ids == again.ids == sorted(drawn.ids)
 
 
 def test_a_stated_guiding_value_overrides_the_rule(toy_copy):
-    train = build(toy_copy, name="x", biases="Young=0", guiding=(0.8,)).split("train").metadata()
+    train = build(toy_copy, name="x", biases="Young=0", guiding="0.8").split("train").metadata()
     assert train.groupby("target")["age"].mean().tolist() == pytest.approx([0.8, 0.2], abs=0.01)
 
 

@@ -8,7 +8,7 @@ import pytest
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
 from multiceleba.datasets import digits
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.request import BuildRequest
 from tests import miniatures
 
 SPLITS = ("train", "val", "test")
@@ -21,7 +21,7 @@ def build(cli, server, monkeypatch):
 
 
 def grey_images():
-    return digits.read_mnist(Recipe(source=Path("home/downloads")), Path("home"))[0]
+    return digits.read_mnist(BuildRequest(source=Path("home/downloads")), Path("home"))[0]
 
 
 def test_multi_color_mnist_has_the_released_labels(cli, real_data):

@@ -84,4 +84,6 @@ def test_keeping_marks_every_report(rows, own, cli):
 
 
 def test_published_splits_stay_as_published(cli_error):
-    assert "as published" in cli_error("build", "--benchmark", "bar", "--source", ".", "--overlap", "drop")
+    assert "does not apply to bar" in cli_error(
+        "build", "--benchmark", "bar", "--source", ".", "--overlap", "drop"
+    )

@@ -95,7 +95,7 @@ def test_as_people_save_it(table, cli, tmp_path):
             lambda t: t.replace({"val": "dev"}),
             "120 rows whose split is not train, val or test, such as 'dev'",
         ),
-        (lambda t: t[t["split"] != "val"], "no val rows"),
+        (lambda t: t[t["split"] != "test"], "no test rows"),
         (lambda t: pd.concat([t, t.head(1)]), "repeats 1 image"),
         (lambda t: pd.concat([t, t.head(1).assign(split="test")]), "1 image is in several splits"),
         (

@@ -19,8 +19,8 @@ from PIL import Image
 
 from multiceleba.__main__ import main
 from multiceleba.benchmark import store
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Preprocessing, Record
-from multiceleba.benchmark.table import Benchmark
 from multiceleba.sources.images import ARRAY_COLUMN, ImageSource, index_folder
 from multiceleba.sources.tree import Tree
 from reference_training import checkpoint, loop, train

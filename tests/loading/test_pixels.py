@@ -14,8 +14,8 @@ from PIL import Image
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Preprocessing, Record
-from multiceleba.benchmark.table import Benchmark
 from multiceleba.exports import imagefolder, sheet
 from multiceleba.loading.pixels import Decoder
 from multiceleba.loading.squares import Squarer, zoomed_in

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Record
-from multiceleba.benchmark.table import Benchmark
 from multiceleba.scoring.matching import match_predictions
 from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.prediction_files import predictions_csv

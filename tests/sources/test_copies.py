@@ -6,21 +6,22 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
-from multiceleba.datasets import celeba
-from multiceleba.datasets.celeba_files import read_image_names
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.benchmark.ids import read_listed
+from multiceleba.datasets import building
+from multiceleba.datasets.request import BuildRequest
 from tests.mirror_server import QUOTA_PAGE
 
 ATTRIBUTES, PARTITION, ZIP = "list_attr_celeba.txt", "list_eval_partition.txt", "img_align_celeba.zip"
 
 
 def build(source, **options):
-    return celeba.build(Recipe(source=source, name="tiny", guiding=(0.6,), **options), source)
+    return building.build(BuildRequest(source=source, name="tiny", guiding="0.6", **options), Path("home"))
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +134,15 @@ LAYOUTS = {
     "kaggle": kaggle,
     "kagglehub": kagglehub,
     "kaggle zip": kaggle_zip,
+    "the folder of kaggle's zip": lambda copy: kaggle_zip(copy).rename(copy.parent / "archive.zip").parent,
+    "a tar": lambda copy: (
+        unpack(copy, ".") or Path(shutil.make_archive(copy, "gztar", copy.parent, "celeba"))
+    ),
+    "images in a tar": lambda copy: (
+        unpack(copy, "x")
+        or (shutil.make_archive(copy / "img_align_celeba", "tar", copy / "x") and shutil.rmtree(copy / "x"))
+    ),
+    "drive's Anno itself": lambda copy: drive(copy) or copy / "anno",
     "zipped on Windows": zipped_on_windows,
     "csv with semicolons and LF": lambda copy: as_csv(copy, ";", "\n"),
     "half unpacked": half_unpacked,
@@ -241,7 +251,7 @@ def test_kaggles_form_of_the_real_labels_is_official(real_celeba, official_root,
     for name in (ATTRIBUTES, PARTITION):
         shutil.copyfile(real_celeba / name, copy / name)
     as_csv(copy)
-    record = celeba.build(Recipe(source=copy, labels_only=True), copy).record
+    record = building.build(BuildRequest(source=copy, labels_only=True), copy).record
     assert (record.name, record.fingerprint) == (
         "multiceleba",
         store.load(root=official_root).record.fingerprint,
@@ -253,7 +263,7 @@ def test_one_edited_label_loses_the_official_name(real_celeba, copy):
         shutil.copyfile(path, copy / path.name)
     edit(copy / ATTRIBUTES, lambda lines: [*lines[:-1], lines[-1].replace("-1", " 1", 1)])
     with pytest.raises(UserError, match="not CelebA's official"):
-        celeba.build(Recipe(source=copy, labels_only=True), copy)
+        building.build(BuildRequest(source=copy, labels_only=True), copy)
 
 
 def test_a_labels_only_build_does_not_lose_the_images(tiny_copy, cli):
@@ -265,15 +275,15 @@ def test_a_labels_only_build_does_not_lose_the_images(tiny_copy, cli):
 
 
 def test_lists_of_ids(tmp_path):
-    path = tmp_path / "ids.csv"
+    path, ids = tmp_path / "ids.csv", pd.Series([f"{number:06d}.jpg" for number in range(20)])
     for text in (
         "000007.jpg\n12\n",
         "id,filename\n0,000012.jpg\n1,000007.jpg\n",
         "Path\nimg/000007.jpg\n\nimg/000012.jpg",
     ):
         path.write_text(text)
-        assert read_image_names(path) == ["000007.jpg", "000012.jpg"]
+        assert ids[read_listed(path, ids)].tolist() == ["000007.jpg", "000012.jpg"]
     for text in ("7,12,13", "000007.jpg 000008.jpg\n000012.jpg 000013.jpg"):
         path.write_text(text)
         with pytest.raises(UserError, match="several ids on a line"):
-            read_image_names(path)
+            read_listed(path, ids)

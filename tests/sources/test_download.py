@@ -14,8 +14,8 @@ import pytest
 from huggingface_hub import constants
 
 from multiceleba import MultiCelebA, UserError
-from multiceleba.datasets import celeba_download
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.celeba import download as celeba_download
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror
 from multiceleba.sources.hub import HubFile
 
@@ -238,7 +238,7 @@ def test_download_true_fetches_all_four_files_and_builds(real_celeba, server, cl
     ]
     monkeypatch.setattr(celeba_download, "remote_files", lambda mirror: remotes)
     # The test data has only some of the images.
-    monkeypatch.setattr("multiceleba.datasets.building.Recipe", partial(Recipe, partial=True))
+    monkeypatch.setattr("multiceleba.datasets.building.BuildRequest", partial(BuildRequest, partial=True))
     cli("build", "--labels-only", "--biases", "gender,age,mouth")
     val = MultiCelebA(split="val", download=True)
     assert (val[0][0].size, val.biases) == ((178, 218), ["gender", "age", "mouth"])

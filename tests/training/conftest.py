@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import torch
 
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Record
-from multiceleba.benchmark.table import Benchmark
 from multiceleba.scoring.scores import score
 from reference_training.context import Context
 from reference_training.examples import Batch

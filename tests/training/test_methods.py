@@ -12,8 +12,8 @@ import torch.nn.functional as F
 
 from multiceleba import UserError
 from multiceleba.benchmark import store
-from multiceleba.datasets import celeba
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets import building
+from multiceleba.datasets.request import BuildRequest
 from reference_training import Method, checkpoint, descend, load_model, loop, methods, train
 from reference_training.examples import GroupBy
 from tests.brief_settings import BRIEF
@@ -93,7 +93,7 @@ def test_on_real_coloured_digits_other_methods_beat_erm(real_data, cli):
 def sparse_root(toy_copy, tmp_path_factory):
     """A benchmark in which no training image conflicts with age, so half of the cells are empty."""
     root = tmp_path_factory.mktemp("sparse")
-    store.save(celeba.build(Recipe(source=toy_copy, name="toy", guiding=(0.5, 1.0)), root), root)
+    store.save(building.build(BuildRequest(source=toy_copy, name="toy", guiding="0.5,1.0"), root), root)
     return root
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from multiceleba.benchmark.splits import TRAIN
-from multiceleba.datasets.celeba import NAMED_BIASES, TARGET
-from multiceleba.datasets.celeba_files import ATTRIBUTES, IMAGE_FOLDER, IMAGE_SIZE, SYNTHETIC_MARK, image_name
+from multiceleba.datasets.celeba.copies import IMAGE_FOLDER, IMAGE_SIZE
+from multiceleba.datasets.celeba.labels import ATTRIBUTES, NAMED_BIASES, SYNTHETIC_MARK, TARGET, image_name
 
 _PHOTOS_PER_PERSON = 4
 

@@ -1,15 +1,12 @@
 """One module per published data set, each with a `DATA_SET`. A new file here is a new benchmark."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from multiceleba.names import module_summaries
 
 if TYPE_CHECKING:
-    from multiceleba.benchmark.table import Benchmark
     from multiceleba.datasets.data_set import DataSet
-    from multiceleba.datasets.recipe import Recipe
 
 
 def summaries() -> dict[str, str]:
@@ -18,7 +15,3 @@ def summaries() -> dict[str, str]:
 
 def find(name: str) -> "DataSet":
     return import_module(f"{__name__}.{name.replace('-', '_')}").DATA_SET
-
-
-def build(name: str, recipe: "Recipe", root: Path) -> "Benchmark":
-    return find(name).build(name, recipe, root)

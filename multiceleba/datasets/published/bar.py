@@ -8,7 +8,7 @@ import pandas as pd
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import TEST, TRAIN
 from multiceleba.datasets.data_set import Contents, DataSet
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError
 from multiceleba.files import from_json
 from multiceleba.sources.tree import Tree
@@ -21,9 +21,9 @@ class _Image(msgspec.Struct):
     train: bool
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
-    assert recipe.source
-    tree = Tree.open(recipe.source, root).find("train", "test", called="BAR", fits=_shows_actions)
+def read(request: BuildRequest, root: Path) -> Contents:
+    assert request.source
+    tree = Tree.open(request.source, root).find("train", "test", called="BAR", fits=_shows_actions)
     ids = (
         _listed(tree)
         if tree.child("metadata.json")

@@ -5,16 +5,16 @@ from pathlib import Path
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.datasets import disent_release
 from multiceleba.datasets.data_set import Contents, DataSet, numbered
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.tree import Tree
 
 # Young women and old men are the guiding groups. Which of them is 0 is not confirmed.
 GENDER = numbered("gender", ("gender 0", "gender 1"))
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
-    assert recipe.source
-    tree = Tree.open(recipe.source, root).find("valid", "test", called="bffhq", fits=_training_folder)
+def read(request: BuildRequest, root: Path) -> Contents:
+    assert request.source
+    tree = Tree.open(request.source, root).find("valid", "test", called="bffhq", fits=_training_folder)
     return disent_release.read_folders(tree, GENDER, train=_training_folder(tree), val="valid")
 
 
@@ -33,6 +33,7 @@ DATA_SET = DataSet(
     metric="C",
     preprocessing=Preprocessing(mean=disent_release.CIFAR_MEAN, std=disent_release.CIFAR_STD),
     get_it=disent_release.GET_IT,
+    backbone=("resnet18", "none"),
     presets={
         "paper": _NETWORK
         | {"optimizer": "adam", "lr": 1e-4, "weight_decay": 0, "batch_size": 64, "epochs": 200},

@@ -2,28 +2,29 @@
 
 from pathlib import Path
 
-from multiceleba.benchmark.record import Attribute, Preprocessing
-from multiceleba.datasets import celeba, celeba_files
+from multiceleba.benchmark.record import Attribute, Preprocessing, Provenance
+from multiceleba.datasets.celeba.copies import IMAGE_SIZE, find_copy
+from multiceleba.datasets.celeba.labels import NAMED_BIASES, read_labels
 from multiceleba.datasets.data_set import Contents, DataSet
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError
 
 BLOND = Attribute("Blond_Hair", "Blond_Hair", ("not blond", "blond"), numbers=(-1, 1))
-GENDER = celeba.NAMED_BIASES[0]  # Women guide class 1 here too.
+GENDER = NAMED_BIASES[0]  # Women guide class 1 here too.
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
-    copy = celeba.find_copy(recipe, root)
-    labels = celeba_files.read_labels(copy)
+def read(request: BuildRequest, root: Path) -> Contents:
+    copy = find_copy(request, root)
+    labels = read_labels(copy)
     if not (labels.official or labels.synthetic):
-        raise UserError(f"The labels in {copy.path} are not CelebA's official ones. Use an unedited copy.")
+        raise UserError(f"The labels in {copy} are not CelebA's official ones. Use an unedited copy.")
     table = labels.table.rename(columns={"Blond_Hair": "target", "Male": GENDER.column})
     return Contents(
         table.filter(["image_id", "split", "target", GENDER.column, "person"]),
-        lambda: celeba.find_images(copy),
+        lambda: copy.images(table["image_id"].tolist()),
         {
             "synthetic": not labels.official,
-            "recipe": {"source": str(copy.path), "official_labels": labels.official},
+            "provenance": Provenance(str(copy.path), is_celeba=labels.official),
         },
     )
 
@@ -37,7 +38,8 @@ DATA_SET = DataSet(
     (GENDER,),
     metric="worst",
     preprocessing=Preprocessing(crop=178),
-    image_size=celeba_files.IMAGE_SIZE,
+    image_size=IMAGE_SIZE,
+    backbone=("resnet50", "ImageNet"),
     presets={
         "paper": _SGD | {"model": "resnet50"},
         "paper moo": _MOO | {"weight_lr": 1e-4, "update_period": 1},

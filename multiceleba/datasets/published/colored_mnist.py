@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from multiceleba.datasets import digits, disent_release
-from multiceleba.datasets.data_set import CDVG_RECIPE, Contents, DataSet
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.data_set import CDVG_SETTINGS, Contents, DataSet
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.tree import Tree
 
 COLOUR = digits.colour_bias("colour", "color")
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
-    tree = recipe.source and Tree.open(recipe.source, root)
+def read(request: BuildRequest, root: Path) -> Contents:
+    tree = request.source and Tree.open(request.source, root)
     if tree and tree.folders_with("test", fits=disent_release.has_shares_of(28)):
-        return disent_release.read_share(tree, "cmnist", 28, COLOUR, recipe)
-    return digits.generate([COLOUR], paint, recipe, root, generated=True)
+        return disent_release.read_share(tree, "cmnist", 28, COLOUR, request)
+    return digits.generate([COLOUR], paint, request, root, generated=True)
 
 
 def paint(grey: np.ndarray, colours: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
@@ -50,8 +50,9 @@ DATA_SET = DataSet(
     preprocessing=digits.PREPROCESSING,
     image_size=(28, 28),
     guiding=(0.99,),
+    backbone=("mlp", "none"),
     presets={
-        "paper": digits.MLP | CDVG_RECIPE | {"batch_size": 256, "epochs": 200},
+        "paper": digits.MLP | CDVG_SETTINGS | {"batch_size": 256, "epochs": 200},
         # The release's validation split is as biased as its training split.
         "quick": digits.MLP | digits.QUICK | {"steps": 1500, "eval_every": 300, "select": "last"},
         **{f"paper {name}": own for name, own in _PAPERS.items()},

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.datasets import disent_release
-from multiceleba.datasets.data_set import CDVG_RECIPE, Contents, DataSet, numbered
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.data_set import CDVG_SETTINGS, Contents, DataSet, numbered
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.tree import Tree
 
 _CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -13,9 +13,9 @@ _CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hor
 CORRUPTION = numbered("corruption", tuple(f"corruption {k}" for k in range(10)))
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
-    assert recipe.source
-    return disent_release.read_share(Tree.open(recipe.source, root), "cifar10c", 32, CORRUPTION, recipe)
+def read(request: BuildRequest, root: Path) -> Contents:
+    assert request.source
+    return disent_release.read_share(Tree.open(request.source, root), "cifar10c", 32, CORRUPTION, request)
 
 
 _NETWORK = {"model": "resnet18", "pretrained": False, "flip": True, "shift": 4, "select": "last"}
@@ -31,8 +31,9 @@ DATA_SET = DataSet(
     get_it=disent_release.GET_IT,
     image_size=(32, 32),
     guiding=(0.99,),
+    backbone=("resnet18", "none"),
     presets={
-        "paper": _NETWORK | CDVG_RECIPE | {"batch_size": 256, "epochs": 500},
+        "paper": _NETWORK | CDVG_SETTINGS | {"batch_size": 256, "epochs": 500},
         "quick": _NETWORK | {"resolution": None, "steps": 2000, "eval_every": 400},
     },
 )

@@ -6,8 +6,8 @@ import pandas as pd
 
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import TEST, TRAIN
-from multiceleba.datasets.data_set import CDVG_RECIPE, Contents, DataSet
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.data_set import CDVG_SETTINGS, Contents, DataSet
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError
 from multiceleba.sources.tree import Tree
 
@@ -26,10 +26,10 @@ CLUSTER_FILE = "9class_imagenet_val.csv"
 _CLUSTERINGS = ("cluster1", "cluster2", "cluster3")
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
+def read(request: BuildRequest, root: Path) -> Contents:
     """ImageNet's validation images are the test split."""
-    assert recipe.source
-    tree = Tree.open(recipe.source, root).find("train", "val", called="imagenet", fits=_has_every_synset)
+    assert request.source
+    tree = Tree.open(request.source, root).find("train", "val", called="imagenet", fits=_has_every_synset)
     rows = [
         (image_id, split, target)
         for target, synsets in enumerate(SYNSETS.values())
@@ -69,8 +69,11 @@ DATA_SET = DataSet(
     preprocessing=Preprocessing(zoom=256 / 224),
     get_it="It needs ImageNet-1k's train/<wnid>/ and val/<wnid>/ folders, from https://image-net.org.",
     sizes={"test": (250, 250, 150, 250, 250, 250, 250, 200, 250)},
+    backbone=("resnet18", "none"),
     presets={
-        "paper": _NETWORK | CDVG_RECIPE | {"batch_size": 128, "epochs": 120, "flip": True, "crop_area": 0.08},
+        "paper": _NETWORK
+        | CDVG_SETTINGS
+        | {"batch_size": 128, "epochs": 120, "flip": True, "crop_area": 0.08},
         "paper cdvg": {"critic_layers": 4},
         "quick": _NETWORK,
     },

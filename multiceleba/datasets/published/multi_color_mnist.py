@@ -6,13 +6,13 @@ import numpy as np
 
 from multiceleba.datasets import digits
 from multiceleba.datasets.data_set import Contents, DataSet
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.request import BuildRequest
 
 BIASES = (digits.colour_bias("left", "left-color"), digits.colour_bias("right", "right-color"))
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
-    return digits.generate(BIASES, paint, recipe, root)
+def read(request: BuildRequest, root: Path) -> Contents:
+    return digits.generate(BIASES, paint, request, root)
 
 
 def paint(grey: np.ndarray, colours: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
@@ -33,6 +33,7 @@ DATA_SET = DataSet(
     metric="unbiased",
     preprocessing=digits.PREPROCESSING,
     guiding=(0.99, 0.95),
+    backbone=("mlp", "none"),
     presets={
         "paper": digits.MLP | _PAPERS | {"lr": 0.02, "weight_decay": 1e-4, "batch_size": 512, "epochs": 60},
         "paper moo": {"weight_lr": 0.002, "update_period": 50},

@@ -8,7 +8,7 @@ import pandas as pd
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import TEST, TRAIN, VAL
 from multiceleba.datasets.data_set import Contents, DataSet, numbered
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError
 from multiceleba.sources.tree import Tree
 
@@ -22,9 +22,9 @@ _CELL = re.compile(
 )
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
-    assert recipe.source
-    tree = Tree.open(recipe.source, root).find(_BIASED, _EVEN, called="urbancars")
+def read(request: BuildRequest, root: Path) -> Contents:
+    assert request.source
+    tree = Tree.open(request.source, root).find(_BIASED, _EVEN, called="urbancars")
     rows = []
     for folder, split in {f"{_BIASED}/train": TRAIN, f"{_EVEN}/val": VAL, f"{_EVEN}/test": TEST}.items():
         for image_id in tree.files(folder, ".jpg"):  # The PNGs beside them are masks.
@@ -46,6 +46,7 @@ DATA_SET = DataSet(
     preprocessing=Preprocessing(size=256),
     get_it="The scripts in https://github.com/facebookresearch/Whac-A-Mole make it.",
     sizes={"train": (3610, 3610, 190, 190, 190, 190, 10, 10), "val": (125,) * 8, "test": (125,) * 8},
+    backbone=("resnet50", "ImageNet"),
     presets={
         "paper": _SGD | {"model": "resnet50", "flip": True},
         "paper moo": _MOO | {"weight_lr": 1e-3, "update_period": 10},

@@ -8,7 +8,7 @@ import pandas as pd
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import split_codes
 from multiceleba.datasets.data_set import Contents, DataSet, numbered
-from multiceleba.datasets.recipe import Recipe
+from multiceleba.datasets.request import BuildRequest
 from multiceleba.errors import UserError
 from multiceleba.names import fold
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
@@ -25,8 +25,8 @@ REMOTE = RemoteFile(
 )
 
 
-def read(recipe: Recipe, root: Path) -> Contents:
-    source = recipe.source or _download(recipe.mirror, root / "downloads")
+def read(request: BuildRequest, root: Path) -> Contents:
+    source = request.source or _download(request.mirror, root / "downloads")
     tree = Tree.open(source, root).find("metadata.csv", called="waterbirds", fits=_lists_birds)
     columns = {"img_filename": "image_id", "split": "split", "y": "target", "place": PLACE.column}
     table = tree.table("metadata.csv", *columns).rename(columns=columns)
@@ -57,6 +57,7 @@ DATA_SET = DataSet(
     metric="worst",
     preprocessing=Preprocessing(fit="stretch", zoom=256 / 224),
     sizes={"train": (3498, 1057, 184, 56), "val": (467, 133, 466, 133), "test": (2255, 642, 2255, 642)},
+    backbone=("resnet50", "ImageNet"),
     presets={
         "paper": _SGD | {"model": "resnet50", "flip": True, "crop_area": 0.7},
         "paper moo": {"weight_decay": 0.1, "epochs": 400, "weight_lr": 1e-3, "update_period": 5},

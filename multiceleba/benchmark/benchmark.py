@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
-from multiceleba.benchmark.record import Attribute, Record, find_attributes
+from multiceleba.benchmark.record import Attribute, Provenance, Record, find_attributes
 from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, TRAIN, VAL
 from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.sources.images import Images, open_images
@@ -67,7 +67,9 @@ class Benchmark:
     @cached_property
     def state(self) -> str:
         """A hash of all that a result depends on. The fingerprint covers only ids, splits and labels."""
-        digest = hashlib.sha256(msgspec.json.encode(replace(self.record, images=None, recipe={})))
+        digest = hashlib.sha256(
+            msgspec.json.encode(replace(self.record, images=None, provenance=Provenance()))
+        )
         digest.update(
             pd.util.hash_pandas_object(self.table, index=False, categorize=False).to_numpy().tobytes()
         )

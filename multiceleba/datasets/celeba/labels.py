@@ -1,19 +1,18 @@
-"""Reading CelebA's label files from any copy."""
+"""CelebA's attributes, and reading them from any copy."""
 
 import hashlib
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from multiceleba.benchmark.record import Attribute
 from multiceleba.benchmark.splits import split_codes
+from multiceleba.datasets.celeba.copies import ATTRIBUTE_LIST, SPLIT_LIST, Copy
 from multiceleba.errors import UserError, counted
-from multiceleba.files import read_limited
 from multiceleba.names import ID_COLUMNS, fold
-from multiceleba.sources.archives import MAX_LIST_BYTES
-from multiceleba.sources.copies import Copy, FoundFile
 from multiceleba.tabular import read_table
 
 ATTRIBUTES = (
@@ -24,33 +23,24 @@ ATTRIBUTES = (
     "Receding_Hairline", "Rosy_Cheeks", "Sideburns", "Smiling", "Straight_Hair", "Wavy_Hair",
     "Wearing_Earrings", "Wearing_Hat", "Wearing_Lipstick", "Wearing_Necklace", "Wearing_Necktie", "Young",
 )  # fmt: skip
-IMAGE_FOLDER = "img_align_celeba"
-IMAGE_COUNT = 202_599
-IMAGE_SIZE = (178, 218)
 SYNTHETIC_MARK = "SYNTHETIC-CELEBA.txt"
 
-_ATTRIBUTE_LIST, _SPLIT_LIST = "list_attr_celeba", "list_eval_partition"
+_flag = partial(Attribute, numbers=(-1, 1))
+TARGET = _flag("High_Cheekbones", "High_Cheekbones", ("low cheekbones", "high cheekbones"))
+NAMED_BIASES = (
+    _flag("gender", "Male", ("female", "male"), guiding=(1, 0)),
+    _flag("age", "Young", ("old", "young"), guiding=(0, 1)),
+    _flag("mouth", "Mouth_Slightly_Open", ("mouth closed", "mouth open"), guiding=(0, 1)),
+    _flag("smiling", "Smiling", ("not smiling", "smiling"), guiding=(0, 1)),
+)
 # Hashes of parsed content, which is the same in every layout and with any line ends.
 _LABELS_SHA256 = "522a454103f80ef3d292730d9cd68389429b25c4ef596b2a8f12e0d060975efb"
 _PEOPLE_SHA256 = "cf88f50937e9608906e45ecf6e32a6ed38b6b9ff2ff606e99df79c8e86b11bf2"
 
 
-def open_copy(path: Path) -> Copy:
-    """A copy of CelebA, given its folder, a folder above it, a zip of it, or any part of it."""
-    path = path.absolute()
-    is_list = path.is_file() and path.suffix.lower() in (".txt", ".csv")
-    copy = Copy(
-        path.parent if is_list else path,
-        _ATTRIBUTE_LIST,
-        IMAGE_FOLDER,
-        skipped=("img_celeba", "img_align_celeba_png"),
-    )
-    is_part = copy.path.stem.lower() in (IMAGE_FOLDER, "img", "anno", "eval")
-    if is_part and not all(
-        copy.files(f"{stem}.txt", f"{stem}.csv") for stem in (_ATTRIBUTE_LIST, _SPLIT_LIST)
-    ):
-        return open_copy(copy.path.parent)
-    return copy
+def attribute(name: str) -> Attribute:
+    known = {named.original_name: named for named in (TARGET, *NAMED_BIASES)}
+    return known.get(name) or _flag(name, name, (f"not {name}", name))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,71 +52,61 @@ class Labels:
 
 
 def read_labels(copy: Copy) -> Labels:
-    attributes = _read_attributes(_find(copy, _ATTRIBUTE_LIST))
-    splits = _read_column(_find(copy, _SPLIT_LIST), attributes.index, ("partition", "split"))
+    attributes = _read_attributes(*_read(copy, ATTRIBUTE_LIST))
+    splits = _read_column(*_read(copy, SPLIT_LIST), attributes.index, ("partition", "split"))
     table = attributes.assign(split=splits.astype(np.int8))
     official = _hash(table.index.to_numpy(), table.to_numpy()) == _LABELS_SHA256
-    for file in copy.files("identity_celeba.txt", "identity_celeba.csv")[:1]:
-        table["person"] = _read_column(file, table.index, ("identity", "person", "celebid"))
+    if copy.file("identity_celeba"):
+        data, origin = _read(copy, "identity_celeba")
+        table["person"] = _read_column(data, origin, table.index, ("identity", "person", "celebid"))
         if official and _hash(table["person"].to_numpy()) != _PEOPLE_SHA256:
-            raise UserError(f"{file.origin} does not hold CelebA's identities. Replace or remove it.")
+            raise UserError(f"{origin} does not hold CelebA's identities. Replace or remove it.")
     table["image_id"] = [image_name(number) for number in table.index.tolist()]
-    return Labels(table.reset_index(drop=True), official, bool(copy.files(SYNTHETIC_MARK.lower())))
+    return Labels(
+        table.reset_index(drop=True), official, bool(copy.file(SYNTHETIC_MARK.removesuffix(".txt")))
+    )
 
 
 def image_name(number: int) -> str:
     return f"{number:06d}.jpg"
 
 
-def read_image_names(path: Path) -> list[str]:
-    """The images named in a list of ids, or in a table with a column of them."""
-    table = read_table(read_limited(path, MAX_LIST_BYTES), str(path), ID_COLUMNS.__contains__)
-    if list(table.columns[:2]) == [0, 1] and (
-        len(table) == 1 or table[1].str.contains(".jpg", regex=False).any()
-    ):
-        raise UserError(f"{path} has several ids on a line. Put each on a line of its own.")
-    return [image_name(number) for number in _by_number(table, str(path)).index.tolist()]
+def _read(copy: Copy, stem: str) -> tuple[bytes, str]:
+    """A list's content, and its name for messages."""
+    if (found := copy.file(stem)) is None:
+        raise UserError(f"Found no {stem}.txt or {stem}.csv in {copy}. Pass CelebA's folder as --source.")
+    folder, name = found
+    return folder.read(name), f"{name} in {folder}"
 
 
-def _find(copy: Copy, stem: str) -> FoundFile:
-    found = copy.files(f"{stem}.txt", f"{stem}.csv")
-    if not found:
-        raise UserError(
-            f"Found no {stem}.txt or {stem}.csv in {copy.path}. Pass CelebA's folder as --source."
-        )
-    return found[0]
-
-
-def _read_attributes(file: FoundFile) -> pd.DataFrame:
+def _read_attributes(data: bytes, origin: str) -> pd.DataFrame:
     by_folded = {fold(name): name for name in ATTRIBUTES}
-    table = _by_number(
-        read_table(file.read(), file.origin, by_folded.__contains__, as_text=False), file.origin
-    )
+    table = _by_number(read_table(data, origin, by_folded.__contains__, as_text=False), origin)
     table = table.rename(columns=lambda name: by_folded.get(fold(name), name))
     names = [name for name in ATTRIBUTES if name in table]
     if not names:
-        raise UserError(f"{file.origin} has no header line with CelebA's attribute names.")
-    values = _whole_numbers(table[names], file.origin)
+        raise UserError(f"{origin} has no header line with CelebA's attribute names.")
+    values = _whole_numbers(table[names], origin)
     allowed = (-1, 1) if (values == -1).any() else (0, 1)
-    _refuse_where(table[names], (values != allowed[0]) & (values != 1), file.origin, f"{allowed[0]} or 1")
+    _refuse_where(table[names], (values != allowed[0]) & (values != 1), origin, f"{allowed[0]} or 1")
     return pd.DataFrame((values == 1).astype(np.int8), index=table.index, columns=names)
 
 
-def _read_column(file: FoundFile, numbers: pd.Index, names: tuple[str, ...]) -> np.ndarray:
+def _read_column(data: bytes, origin: str, numbers: pd.Index, names: tuple[str, ...]) -> np.ndarray:
     """The one value that a two-column list gives each image."""
-    raw = read_table(file.read(), file.origin, lambda name: name in (*ID_COLUMNS, *names), as_text=False)
-    table = _by_number(raw, file.origin)
+    raw = read_table(data, origin, lambda name: name in (*ID_COLUMNS, *names), as_text=False)
+    table = _by_number(raw, origin)
     if table.shape[1] != 1:
-        raise UserError(f"{file.origin} should have two columns: the image and its {names[0]}.")
+        raise UserError(f"{origin} should have two columns: the image and its {names[0]}.")
     if len(odd := numbers.symmetric_difference(table.index)):
         raise UserError(
-            f"{file.origin} and the attribute list differ by {counted(len(odd), 'image')}, such as "
+            f"{origin} and the attribute list differ by {counted(len(odd), 'image')}, such as "
             f"{image_name(odd[0])}. One of them is cut short, or from another data set."
         )
     if names[0] != "partition":
-        return _whole_numbers(table, file.origin)[:, 0]
+        return _whole_numbers(table, origin)[:, 0]
     splits = split_codes(table.iloc[:, 0])
-    _refuse_where(table, splits.isna().to_numpy()[:, None], file.origin, "0, 1 or 2")
+    _refuse_where(table, splits.isna().to_numpy()[:, None], origin, "0, 1 or 2")
     return splits.to_numpy()
 
 

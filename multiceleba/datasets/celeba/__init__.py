@@ -1,0 +1,1 @@
+"""CelebA: finding and reading a copy, its download, and a synthetic stand-in."""

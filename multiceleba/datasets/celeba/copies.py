@@ -1,0 +1,112 @@
+"""Finding the lists and the images in a copy of CelebA, whatever its layout."""
+
+import logging
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from multiceleba.benchmark import store
+from multiceleba.datasets.celeba import download
+from multiceleba.datasets.request import BuildRequest
+from multiceleba.errors import UserError
+from multiceleba.sources.images import FoundImages
+from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
+
+log = logging.getLogger(__name__)
+
+ATTRIBUTE_LIST, SPLIT_LIST = "list_attr_celeba", "list_eval_partition"
+IMAGE_FOLDER = "img_align_celeba"
+IMAGE_COUNT = 202_599
+IMAGE_SIZE = (178, 218)
+_ARCHIVES = [stem + end for stem in (IMAGE_FOLDER, "celeba", "archive") for end in ARCHIVE_ENDINGS]
+
+
+class Copy:
+    """Given by its folder, a folder above it, an archive of it, or any part of it."""
+
+    def __init__(self, path: Path, root: Path) -> None:
+        self._root, top = root, Tree.open(path, root)
+        self.path = top.path
+        found = _folders_with_lists(top)
+        if not found and path.name.lower().partition(".")[0] in (IMAGE_FOLDER, "img", "anno", "eval"):
+            self.path = next(
+                above for above in path.absolute().parents if above.name.lower() not in (IMAGE_FOLDER, "img")
+            )
+            found = _folders_with_lists(top := Tree(self.path))
+        found = found or [
+            tree for held in _holders(top) for tree in _folders_with_lists(held[0].opened(held[1], root))
+        ]
+        self._tree = found[0] if found else top
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def file(self, stem: str) -> tuple[Tree, str] | None:
+        """The folder and the name of a list."""
+        subfolders = (
+            self._tree / name for name in self._tree.folders() if not name.lower().startswith("img")
+        )
+        return next(filter(None, (_list_in(folder, stem) for folder in (self._tree, *subfolders))), None)
+
+    def images(self, ids: list[str]) -> FoundImages:
+        return self.image_folder.images(ids)
+
+    @cached_property
+    def image_folder(self) -> Tree:
+        """The fullest, since a half-unpacked folder often lies beside its zip."""
+        found, reason = [], f"Found no {IMAGE_FOLDER} folder or zip in {self}."
+        for folder, name in _holders(self._tree, IMAGE_FOLDER):
+            try:
+                found += folder.opened(name, self._root).folders_with(fits=_has_images)
+            except UserError as error:
+                reason = str(error)
+        if not found:
+            raise UserError(
+                f"{reason} Add CelebA's aligned images, or pass --labels-only, which is enough for scoring."
+            )
+        return max(found, key=lambda folder: len(folder.children()))
+
+
+def find_copy(request: BuildRequest, root: Path) -> Copy:
+    """The user's, or an earlier build's if that is enough, or else a download."""
+    if request.source:
+        return Copy(request.source, root)
+    official = (record.provenance for record in store.records(root) if record.provenance.is_celeba)
+    needed = 1 if request.partial or request.ids else IMAGE_COUNT
+    for source in [] if request.mirror else dict.fromkeys(str(earlier.source) for earlier in official):
+        with suppress(UserError):  # It may have been moved or damaged since.
+            copy = Copy(Path(source), root)
+            if request.labels_only or len(copy.image_folder.children()) >= needed:
+                log.info("Using the copy of CelebA in %s", source)
+                return copy
+    remotes = download.remote_files(request.mirror)
+    wanted = [remote for remote in remotes if not (request.labels_only and remote.name.endswith(".zip"))]
+    return Copy(download.download(wanted, root / "downloads" / "celeba"), root)
+
+
+def _list_in(folder: Tree, stem: str) -> tuple[Tree, str] | None:
+    name = folder.child(f"{stem}.txt") or folder.child(f"{stem}.csv")
+    return (folder, name) if name else None
+
+
+def _folders_with_lists(top: Tree) -> list[Tree]:
+    """Those with the attribute list, or with the authors' Anno/ folder, but not that folder itself."""
+
+    def fits(tree: Tree) -> bool:
+        annotations = [tree / name for name in tree.folders() if name.lower().startswith("anno")]
+        is_part = tree.name.lower().startswith("anno") and not _list_in(tree, SPLIT_LIST)
+        return not is_part and any(_list_in(folder, ATTRIBUTE_LIST) for folder in (tree, *annotations))
+
+    return top.folders_with(fits=fits)
+
+
+def _holders(top: Tree, *others: str) -> list[tuple[Tree, str]]:
+    """The shallowest archives that could hold CelebA, and things named as in `others`, by folder and name."""
+    names = [*others, *_ARCHIVES]
+    folders = top.folders_with(fits=lambda tree: any(map(tree.child, names)))
+    return [(folder, name) for folder in folders for name in filter(None, map(folder.child, names))]
+
+
+def _has_images(folder: Tree) -> bool:
+    is_other_release = "img_celeba" in str(folder).lower().rpartition("/")[2]
+    return not is_other_release and any(name.endswith(".jpg") for name in folder.children())
