@@ -12,11 +12,11 @@ import torch
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.record import Attribute
 from multiceleba.errors import UserError
-from multiceleba.loading.loader import to_device
 from multiceleba.loading.sampling import balancing_weights, draw_epoch
+from multiceleba.loading.source import to_device
 from reference_training.config import Config
-from reference_training.feed import Feed
 from reference_training.hardware import Hardware
+from reference_training.inputs import open_inputs
 from reference_training.models import Classifier
 
 Sampler = Callable[[np.random.Generator], Iterator[np.ndarray]]
@@ -68,11 +68,11 @@ class Groups:
 class Examples:
     def __init__(self, split: Split, config: Config, hardware: Hardware, with_bias_labels: bool) -> None:
         self.num_classes = split.grouping.num_classes
-        self.size = config.resolution or split.benchmark.record.preprocessing.size
+        self._inputs = open_inputs(split, config, hardware)
+        self.size = self._inputs.size
         self.classes = split.targets
         self.targets = torch.tensor(split.targets, device=hardware.device)
         """`classes`, on the device."""
-        self._feed = Feed(split, self.size, hardware)
         self._frequency = split.frequency
         self._labelled = split if with_bias_labels else None
         self._config = config
@@ -130,9 +130,8 @@ class Examples:
         return to_device(rows, self.targets.device)
 
     def batch(self, rows: np.ndarray, step: int) -> Batch:
-        on_device, config = self.on_device(rows), self._config
-        images = self._feed.images(rows, config.flip, config.shift, config.crop_area)
-        return Batch(images, self.targets[on_device], on_device, step)
+        on_device = self.on_device(rows)
+        return Batch(self._inputs.fetch(rows, train=True), self.targets[on_device], on_device, step)
 
     def outputs(
         self, model: Classifier, features: bool = False, rows: np.ndarray | None = None
@@ -144,7 +143,7 @@ class Examples:
         # The last batch is filled up from the start, since compiled code knows only one shape.
         batches = np.resize(rows, (math.ceil(len(rows) / size), size))
         with torch.no_grad():
-            outputs = torch.cat([apply(self._feed.images(batch)) for batch in batches])
+            outputs = torch.cat([apply(self._inputs.fetch(batch)) for batch in batches])
         model.train(was_training)
         return outputs[: len(rows)]
 

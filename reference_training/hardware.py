@@ -45,17 +45,6 @@ class Hardware:
             ctypes.CDLL(None).mallopt(trim_threshold, -1)
             ctypes.CDLL(None).mallopt(mmap_max, 0)
 
-    @property
-    def gains_by_decoding_ahead(self) -> bool:
-        """A GPU would wait for each batch. A CPU has the work either way, and a short run skips most."""
-        return self.device.type != "cpu"
-
-    def has_room_for(self, size: int) -> bool:
-        """Whether `size` bytes of images can stay on the device and leave room to train."""
-        if self.device.type == "cuda":
-            return size < 0.4 * torch.cuda.mem_get_info(self.device)[0]
-        return size < 1 << 30
-
     def __str__(self) -> str:
         is_gpu = self.device.type == "cuda"
         name = torch.cuda.get_device_name(self.device) if is_gpu else self.device.type

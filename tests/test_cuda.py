@@ -93,5 +93,5 @@ def test_every_method_trains_and_loads_on_the_cpu(toy_root, name, settings):
 def test_streaming_gives_the_batches_that_resident_data_does(toy, monkeypatch):
     rows = np.array([5, 3, 5, 900])
     resident = started(toy, "erm", flip=False, shift=0).data.batch(rows, 0).images
-    monkeypatch.setattr(Hardware, "has_room_for", lambda self, size: False)
+    monkeypatch.setattr("multiceleba.loading.source.has_room_for", lambda size, device: False)
     assert torch.equal(started(toy, "erm", flip=False, shift=0).data.batch(rows, 0).images, resident)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Biases
 from multiceleba.errors import UserError
 from multiceleba.files import PathLike, resolve_root
+from multiceleba.loading.meta import Meta
 from multiceleba.loading.read_order import ReadOrder
 from multiceleba.names import OFFICIAL
 from multiceleba.scoring.matching import match_predictions
@@ -19,19 +20,6 @@ if TYPE_CHECKING:
     import torch
 
     from multiceleba.loading.loader import Loader
-
-
-class Meta(NamedTuple):
-    """Numbers for one item, and tensors for a batch."""
-
-    row: Any
-    """The item's position in its split."""
-    group: Any
-    """An index into `MultiCelebA.groups`."""
-    cell: Any
-    """`group * number of classes + target`."""
-    biases: Any
-    """The value of each bias, in the order of `MultiCelebA.biases`."""
 
 
 class MultiCelebA:

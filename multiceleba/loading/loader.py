@@ -10,10 +10,10 @@ import torch
 
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.errors import UserError
-from multiceleba.loading.dataset import Meta
-from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
-from multiceleba.loading.preprocess import Preprocess
+from multiceleba.loading.meta import Meta
+from multiceleba.loading.pixels import decoding_threads
 from multiceleba.loading.read_order import ReadOrder
+from multiceleba.loading.source import BatchSource, to_device
 
 _FETCHED_PER_THREAD = 64
 
@@ -31,9 +31,7 @@ class Loader:
         drop_last: bool,
         read_order: ReadOrder,
     ) -> None:
-        preprocessing = split.benchmark.record.preprocessing
-        size = preprocessing.size if size is None else size
-        if batch_size < 1 or size < 1:
+        if batch_size < 1 or (size is not None and size < 1):
             raise UserError("The batch size and the image size must be at least 1.")
         self.sampler = sampler
         self.batch_size = batch_size
@@ -41,9 +39,7 @@ class Loader:
         self._split = split
         self._read_order = read_order
         self._has_started = False
-        self._device = torch.device(device)
-        self._pixels = PixelCache(Decoder(split, size))
-        self._preprocess = Preprocess(preprocessing, size, self._device, channels_last=False)
+        self._source = BatchSource(split, size, torch.device(device))
 
     def __len__(self) -> int:
         whole, rest = divmod(len(cast(Sized, self.sampler)), self.batch_size)
@@ -70,19 +66,13 @@ class Loader:
                     f"A sampler must give positions from 0 to {len(self._split) - 1}, not weights or masks."
                 )
             rows = rows.astype(np.int64)
-            pixels, batches = self._pixels[rows], min(2 * batches, most)
+            pixels, batches = self._source.pixels(rows), min(2 * batches, most)
             for start in range(0, len(rows) - (size - 1) * self._drop_last, size):
                 self._read_order.note(rows[start : start + size], reader=this_pass)
                 yield self._batch(rows[start : start + size], pixels[start : start + size])
 
-    def _batch(self, rows: np.ndarray, pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor, Meta]:
+    def _batch(self, rows: np.ndarray, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Meta]:
         split = self._split
         labels = (split.targets[rows], rows, split.groups[rows], split.cells[rows], split.bias_values[rows])
-        targets, *meta = (to_device(array, self._device) for array in labels)
-        return self._preprocess(to_device(pixels, self._device)), targets, Meta(*meta)
-
-
-def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """Copy without waiting for the work queued on a GPU, so that the next batch is prepared meanwhile."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+        targets, *meta = (to_device(array, self._source.device) for array in labels)
+        return self._source.finish(pixels, train=True), targets, Meta(*meta)

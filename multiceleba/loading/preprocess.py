@@ -9,7 +9,6 @@ from multiceleba.loading.recycler import Recycler
 from multiceleba.loading.squares import zoomed_in
 
 _CPU_CHUNK = 16 * 224**2  # pixels whose passes fit the processor's cache
-_RESIZES_BYTES = torch.__version__ >= (2, 1)  # type: ignore[operator]
 
 
 class Preprocess:
@@ -35,7 +34,7 @@ class Preprocess:
             return images.contiguous(memory_format=self._format)
         images, chunk = self._empty(len(pixels)), max(1, _CPU_CHUNK // self._size**2)
         for source, out in zip(pixels.split(chunk), images.split(chunk), strict=True):
-            out.copy_(self._resize(source if _RESIZES_BYTES else source.float()))
+            out.copy_(self._resize(source))
             torch.addcmul(self._shift, out, self._scale, out=out)
         return images
 

@@ -4,10 +4,10 @@ import torch
 import torchvision
 
 from multiceleba.benchmark.record import Preprocessing
+from multiceleba.loading.augment import flip_and_shift, random_crops
+from multiceleba.loading.source import BatchSource
 from multiceleba.sources.images import ImageFiles
-from reference_training.augment import Normalisation, flip_and_shift, jitter_colours, random_crops
-from reference_training.feed import Feed
-from reference_training.hardware import Hardware
+from reference_training.augment import Normalisation, jitter_colours
 
 
 def test_augmentation_only_mirrors_and_moves():
@@ -21,21 +21,18 @@ def test_augmentation_only_mirrors_and_moves():
     } == allowed
 
 
-def test_streamed_and_resident_images_are_equal(toy, monkeypatch):
-    def images():
-        return Feed(toy.split("val"), 16, Hardware(torch.device("cpu"))).images(np.array([7, 300, 7]))
-
-    streamed = images()
-    monkeypatch.setattr(Hardware, "gains_by_decoding_ahead", True)
-    assert torch.equal(images(), streamed)
+def test_streamed_and_resident_images_are_equal(toy):
+    streamed, resident = (BatchSource(toy.split("val"), 16, torch.device("cpu")) for _ in range(2))
+    resident._decodes_ahead, rows = True, np.array([7, 300, 7])
+    assert torch.equal(resident.fetch(rows), streamed.fetch(rows))
 
 
 def test_a_cpu_decodes_only_the_images_that_are_drawn_and_each_once(toy, monkeypatch):
     decoded, decode = [], ImageFiles.decode
     monkeypatch.setattr(ImageFiles, "decode", lambda *given: decoded.append(given[1]) or decode(*given))
-    feed = Feed(toy.split("train"), 16, Hardware(torch.device("cpu")))
+    feed = BatchSource(toy.split("train"), 16, torch.device("cpu"), resident=True)
     for rows in ([7, 300, 7], [300, 5]):
-        feed.images(np.array(rows))
+        feed.fetch(np.array(rows))
     assert sorted(decoded) == [5, 7, 300]
 
 
