@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import torch
 
-from multiceleba.benchmark.record import Attribute, Record
 from multiceleba.benchmark.benchmark import Benchmark
+from multiceleba.benchmark.record import Attribute, Record
 from multiceleba.loading.wilds import WildsDataset
 from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.scores import Resampled, score

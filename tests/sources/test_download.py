@@ -5,7 +5,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,8 +13,8 @@ import pytest
 from huggingface_hub import constants
 
 from multiceleba import MultiCelebA, UserError
+from multiceleba.datasets import building
 from multiceleba.datasets.celeba import download as celeba_download
-from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror
 from multiceleba.sources.hub import HubFile
 
@@ -238,8 +237,9 @@ def test_download_true_fetches_all_four_files_and_builds(real_celeba, server, cl
     ]
     monkeypatch.setattr(celeba_download, "remote_files", lambda mirror: remotes)
     # The test data has only some of the images.
-    monkeypatch.setattr("multiceleba.datasets.building.BuildRequest", partial(BuildRequest, partial=True))
     cli("build", "--labels-only", "--biases", "gender,age,mouth")
+    build = building.build
+    monkeypatch.setattr(building, "build", lambda request, root: build(replace(request, partial=True), root))
     val = MultiCelebA(split="val", download=True)
     assert (val[0][0].size, val.biases) == ((178, 218), ["gender", "age", "mouth"])
     MultiCelebA(download=True)
