@@ -1,40 +1,36 @@
 """Logistic regression with an L1 penalty, for refitting a network's last layer."""
 
-import math
+import warnings
+from collections.abc import Sequence
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-_ITERATIONS = 1000
+_TOLERANCE = 1e-4  # as in DFR's code
 
 
-def fit_sparse_heads(features: Tensor, targets: Tensor, strengths: Tensor, class_weights: Tensor) -> Tensor:
-    """Minimise `|w|_1 + |b| + C * sum(v[y] * log(1 + exp(-t * (w . x + b))))`, as liblinear does.
+def fit_sparse_head(features: Tensor, targets: Tensor, strength: float, weights: Sequence[float]) -> Tensor:
+    """Minimise `|w|_1 + |b| + strength * sum(weights[y] * log(1 + exp(-t * (w . x + b))))` with liblinear.
 
-    All settings are solved at once: `strengths` has each one's C, and `class_weights` its row of v. The
-    result is (settings, features + 1, classes), with the intercept last. Two classes share one problem,
-    and class 0's column is zero. More classes are fitted one against the rest.
+    The result is (features + 1, classes), with the intercept last. Two classes share one problem, and
+    class 0's column is zero. More classes are fitted one against the rest.
     """
-    num_classes = class_weights.shape[1]
-    inputs = F.pad(features, (0, 1), value=1.0)
-    positive = F.one_hot(targets, num_classes)[:, None, int(num_classes == 2) :].to(inputs)
-    costs = (strengths * class_weights.T[targets])[:, :, None]
-    # FISTA, with each setting's step at the inverse of its loss's largest curvature.
-    step = 4 / (torch.linalg.matrix_norm(inputs, 2) ** 2 * costs.amax(dim=0))
-    heads = ahead = inputs.new_zeros(inputs.shape[1], len(strengths), positive.shape[2])
-    pace = 1.0
-    for _ in range(_ITERATIONS):
-        errors = costs * (torch.tensordot(inputs, ahead, 1).sigmoid() - positive)
-        moved = ahead - step * torch.tensordot(inputs.T, errors, 1)
-        previous, heads = heads, moved - moved.clamp(-step, step)
-        last_pace, pace = pace, (1 + math.sqrt(1 + 4 * pace**2)) / 2
-        ahead = heads + (last_pace - 1) / pace * (heads - previous)
-    return F.pad(heads, (num_classes - heads.shape[2], 0)).transpose(0, 1)
+    from sklearn.linear_model import LogisticRegression
 
-
-def head_logits(features: Tensor, heads: Tensor) -> Tensor:
-    return features @ heads[..., :-1, :] + heads[..., -1:, :]
+    solver = LogisticRegression(
+        C=strength, l1_ratio=1, solver="liblinear", fit_intercept=False, tol=_TOLERANCE, random_state=0
+    )
+    solver.penalty = "l1"  # Before 1.8, scikit-learn reads this in place of l1_ratio.
+    # A row of zeros for each class adds a constant to the loss, and lets a class have no images.
+    inputs = np.pad(features.cpu().double().nan_to_num(), ((0, 0), (0, 1)), constant_values=1)
+    inputs, classes = np.pad(inputs, ((0, len(weights)), (0, 0))), np.r_[targets.cpu(), : len(weights)]
+    head = np.zeros((inputs.shape[1], len(weights)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About `penalty`, and about the limit of iterations.
+        for target in range(len(weights) == 2, len(weights)):
+            head[:, target] = solver.fit(inputs, classes == target, np.take(weights, classes)).coef_[0]
+    return features.new_tensor(head)
 
 
 def standardisation(features: Tensor) -> tuple[Tensor, Tensor]:

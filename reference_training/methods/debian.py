@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from multiceleba.errors import UserError
 from reference_training.config import NonNegative
 from reference_training.examples import Batch, Sampler, end_to_end
 from reference_training.method import Method, descend
@@ -15,10 +16,12 @@ _EPSILON = 1e-6
 
 @dataclass
 class DebiAN(Method):
-    """Settings of debian, in the form of the authors' many-class code."""
+    """Settings of debian."""
 
     balance: NonNegative = 1.0
     """The weight of the penalty on subgroups of unequal size."""
+    two_class_form: bool = False
+    """As the authors' code for faces: both classes share one membership, and their penalties are summed."""
 
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-4},
@@ -26,7 +29,10 @@ class DebiAN(Method):
     }
 
     def setup(self) -> None:
-        self.discoverer = self.context.new_model()
+        if self.two_class_form and self.data.num_classes != 2:
+            raise UserError(f"There are {self.data.num_classes} classes, so leave out --two-class-form.")
+        outputs = 1 if self.two_class_form else self.data.num_classes
+        self.discoverer = self.context.new_model(num_classes=outputs)
         self.discoverer_optimizer = self.context.new_optimizer(self.discoverer)
 
     def sampler(self) -> Sampler:
@@ -36,17 +42,21 @@ class DebiAN(Method):
     def step(self, batch: Batch) -> Tensor:
         (images, other_images), (targets, other_targets) = batch.images.chunk(2), batch.targets.chunk(2)
         with torch.no_grad():
-            membership = _of_class(self.discoverer.eval()(images), targets).sigmoid()
+            membership = self.membership(self.discoverer.eval()(images), targets)
         losses = F.cross_entropy(self.model.train()(images), targets, reduction="none")
         split = Subgroups((-losses.detach()).exp(), membership, targets, self.data.num_classes)
         loss = descend((split.weights() * losses).mean(), self.optimizer)
 
         with torch.no_grad():
             confidence = _of_class(self.model.eval()(other_images).softmax(dim=1), other_targets)
-        membership = _of_class(self.discoverer.train()(other_images), other_targets).sigmoid()
-        gap, imbalance = Subgroups(confidence, membership, other_targets, self.data.num_classes).penalties()
+        membership = self.membership(self.discoverer.train()(other_images), other_targets)
+        split = Subgroups(confidence, membership, other_targets, self.data.num_classes)
+        gap, imbalance = split.penalties(summed=self.two_class_form)
         descend(gap + self.balance * imbalance, self.discoverer_optimizer)
         return loss
+
+    def membership(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return _of_class(logits.expand(-1, self.data.num_classes), targets).sigmoid()
 
 
 class Subgroups:
@@ -68,9 +78,9 @@ class Subgroups:
         """From 1 to 2, the more an image belongs to the worse-served side."""
         return 1 + torch.where(self._advantage[self._targets] > 0, 1 - self._membership, self._membership)
 
-    def penalties(self) -> tuple[Tensor, Tensor]:
-        """For sides that are served alike, and for sides of unequal size: means over the classes present."""
-        present = (self._sizes > 0) / (self._sizes > 0).sum()
+    def penalties(self, summed: bool) -> tuple[Tensor, Tensor]:
+        """For sides that are served alike, and for sides of unequal size: means or sums over classes."""
+        present = (self._sizes > 0) / (1 if summed else (self._sizes > 0).sum())
         gap = -(_EPSILON + self._advantage.abs()).log()
         imbalance = -(_EPSILON + (1 - (2 * self._share_inside - 1).abs())).log()
         return present @ gap, present @ imbalance

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from reference_training.config import Count
-from reference_training.examples import Groups
+from reference_training.examples import Examples
 from reference_training.method import Method, Stage
-from reference_training.sparse_head import fit_sparse_heads, head_logits, install_head, standardisation
+from reference_training.sparse_head import fit_sparse_head, install_head, standardisation
 
 STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 CLASS_WEIGHTS = (2, 3, 10, 100, 300, 1000)
+Setting = tuple[float, tuple[int, ...]]
+"""The inverse of the penalty's weight, C, and each class's weight."""
 
 
 @dataclass
@@ -32,46 +36,32 @@ class DFR(Method):
         train, val = (part.outputs(self.model, features=True) for part in (self.data, self.context.val))
         mean, deviation = standardisation(train)
         rng = np.random.default_rng(self.context.config.seed)
-        install_head(
-            self.model.head,
-            self.refit((train - mean) / deviation, (val - mean) / deviation, rng),
-            mean,
-            deviation,
-        )
+        head = self.refit((train - mean) / deviation, (val - mean) / deviation, rng)
+        install_head(self.model.head, head, mean, deviation)
         yield Stage(self.data.ordinary(), steps=0)
 
-    def refit(self, train: torch.Tensor, val: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
-        cells = self.data.groups("cell")
-        rows = cells.cut_to_smallest(rng)
+    def refit(self, train: Tensor, val: Tensor, rng: np.random.Generator) -> Tensor:
+        rows = self.data.groups("cell").cut_to_smallest(rng)
         setting = self.tune(train[rows], self.data.targets[rows], val, np.arange(len(val)))
-        return self.average_fits(train, self.data.targets, cells, setting, rng)
+        return self.mean_fit(self.data, train, setting, rng)
 
-    def tune(
-        self, features: torch.Tensor, targets: torch.Tensor, val: torch.Tensor, judges: np.ndarray
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The strength and class weights that do best on the worst cell of validation's rows `judges`."""
+    def tune(self, features: Tensor, targets: Tensor, val: Tensor, judges: np.ndarray) -> Setting:
+        """The first setting that does best on the worst cell of validation's rows `judges`."""
         weights: list[tuple[int, ...]] = [(1,) * self.data.num_classes]
         if self.tune_class_weights and self.data.num_classes == 2:
             weights += [pair for weight in CLASS_WEIGHTS for pair in ((1, weight), (weight, 1))]
-        grid = features.new_tensor([(strength, *pair) for strength in STRENGTHS for pair in weights])
-        heads = fit_sparse_heads(features, targets, grid[:, 0], grid[:, 1:])
-        hits = (
-            (head_logits(val[judges], heads).argmax(dim=2) == self.context.val.targets[judges]).cpu().numpy()
-        )
-        cells = self.context.val.groups("cell").labels[judges]
-        worst = np.min([hits[:, cells == cell].mean(axis=1) for cell in np.unique(cells)], axis=0)
-        best = grid[int(worst.argmax())][None]
-        return best[:, 0], best[:, 1:]
+        grid = list(product(STRENGTHS, weights))
+        heads = torch.stack([fit_sparse_head(features, targets, *setting) for setting in grid])
+        return grid[self.worst_cells(heads, val, judges).argmax()]
 
-    def average_fits(
-        self,
-        features: torch.Tensor,
-        targets: torch.Tensor,
-        cells: Groups,
-        setting: tuple[torch.Tensor, torch.Tensor],
-        rng: np.random.Generator,
-    ) -> torch.Tensor:
+    def worst_cells(self, heads: Tensor, val: Tensor, judges: np.ndarray) -> np.ndarray:
+        predicted = (val[judges] @ heads[:, :-1] + heads[:, -1:]).argmax(dim=2).cpu().numpy()
+        hits = predicted == self.context.val.classes[judges]
+        cells = self.context.val.groups("cell").labels[judges]
+        return np.min([hits[:, cells == cell].mean(axis=1) for cell in np.unique(cells)], axis=0)
+
+    def mean_fit(self, part: Examples, features: Tensor, best: Setting, rng: np.random.Generator) -> Tensor:
+        cells = part.groups("cell")
         subsets = (cells.cut_to_smallest(rng) for _ in range(self.fits))
-        return torch.cat(
-            [fit_sparse_heads(features[rows], targets[rows], *setting) for rows in subsets]
-        ).mean(dim=0)
+        heads = [fit_sparse_head(features[rows], part.targets[rows], *best) for rows in subsets]
+        return torch.stack(heads).mean(dim=0)

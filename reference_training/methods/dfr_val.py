@@ -29,4 +29,4 @@ class DFRValidation(DFR):
         mean, deviation = standardisation(val[rows])
         rescaled = (val - mean) / deviation
         setting = self.tune(rescaled[rows], targets[rows], rescaled, np.flatnonzero(~first_half))
-        return self.average_fits(val, targets, cells, setting, rng)
+        return self.mean_fit(self.context.val, val, setting, rng)

@@ -84,4 +84,4 @@ def _side_weights(membership: Tensor) -> Tensor:
 def _partition_network(width: int) -> nn.Module:
     normed = nn.utils.parametrizations.spectral_norm
     layers = [(normed(nn.Linear(a, b)), nn.LayerNorm(b), nn.ReLU()) for a, b in pairwise((width, 64, 32, 21))]
-    return nn.Sequential(*(part for layer in layers for part in layer), nn.Linear(21, 1))
+    return nn.Sequential(*(part for layer in layers for part in layer), normed(nn.Linear(21, 1, bias=False)))

@@ -50,11 +50,12 @@ class SelectiveMixup(Method):
         )
         shares = 0.5 * torch.rand(len(chosen), 1, 1, 1, device=self.device)
         mixed = torch.lerp(batch.images[chosen], own.images, shares)
+        with torch.set_grad_enabled(self.base == "lff"):  # With erm, this only moves batch norm's statistics.
+            unmixed = self.twin.loss(self.model, own) if self.base == "lff" else self.model(own.images)
         loss = F.cross_entropy(self.model(mixed), batch.targets[chosen])
         if self.base == "erm":
             return descend(loss, self.optimizer)
-        loss = _MIXED_WEIGHT_ON_LFF * loss + self.twin.loss(self.model, own)
-        return descend(loss, self.optimizer, self.twin_optimizer)
+        return descend(_MIXED_WEIGHT_ON_LFF * loss + unmixed, self.optimizer, self.twin_optimizer)
 
 
 def partners(preference: Tensor, targets: Tensor, within_class: bool) -> Tensor:

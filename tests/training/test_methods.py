@@ -128,8 +128,8 @@ def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(sparse_root, 
     assert load_model(resumed.folder)(torch.zeros(1, 3, 8, 8)).isfinite().all()
 
 
-def test_a_method_that_claims_no_bias_labels_cannot_have_them(start):
-    method = start(Method, [0, 1, 0, 1])
+def test_a_method_that_claims_no_bias_labels_cannot_have_them(rig):
+    method = rig.start(Method, [0, 1, 0, 1])
     for peek in (
         lambda: method.data.groups("cell"),
         lambda: method.data.bias_values,

@@ -9,33 +9,29 @@ import torch.nn.functional as F
 from torch import nn
 
 from multiceleba.benchmark.record import Preprocessing
-from reference_training import Batch, MOOWeighting
+from reference_training import MOOWeighting
 from reference_training.methods.moo import MOO
 from reference_training.models import Architecture, Classifier
 from reference_training.weighting.losses import GroupLosses
 from reference_training.weighting.tangent import OutputTangent
 
 
-def test_trajectory_equals_the_authors_code(start):
+def test_trajectory_equals_the_authors_code(rig):
     reference = json.loads((Path(__file__).parents[1] / "expected" / "moo-trajectory.json").read_text())
     settings, batches = dict(reference["hyperparameters"]), reference["batches"]
     settings["weight_lr"] = settings.pop("alpha_lr")
-
-    def network():
-        first, second = (torch.tensor(reference["init"][name]) for name in ("w1", "w2"))
-        layers = [nn.Linear(*weight.shape[::-1], bias=False) for weight in (first, second)]
-        layers[0].weight.data, layers[1].weight.data = first, second
-        return nn.Sequential(layers[0], nn.BatchNorm1d(len(first)), nn.ReLU(), layers[1])
-
-    y, male, young = (np.concatenate([batch[key] for batch in batches]) for key in ("y", "male", "young"))
-    size = len(batches[0]["y"])
-    method = start(MOO, y, 1 - male, young, model=network, batch_size=size, **settings)
-    for step, (batch, after) in enumerate(zip(batches, reference["after_each_step"], strict=True)):
-        rows = torch.arange(step * size, (step + 1) * size)
-        method.step(Batch(torch.tensor(batch["x"]), torch.tensor(batch["y"]), rows, step))
+    first, second = (torch.tensor(reference["init"][name]) for name in ("w1", "w2"))
+    layers = nn.Sequential(nn.Linear(*first.shape[::-1], bias=False), nn.BatchNorm1d(len(first)), nn.ReLU())
+    x, y, male, young = (np.concatenate([b[key] for b in batches]) for key in ("x", "y", "male", "young"))
+    rows = np.arange(len(y)).reshape(len(batches), -1)
+    settings |= {"batch_size": rows.shape[1], "backbone": lambda name: (layers, len(first))}
+    method = rig.start(MOO, y, [1 - male, young], x, **settings)
+    layers[0].weight.data, method.model.head.weight.data, method.model.head.bias = first, second, None
+    for step, after in enumerate(reference["after_each_step"]):
+        rig.step(method, rows[step], step)
         assert method.group_weights() == pytest.approx(after["weights"], abs=1e-5)
         assert method.weighting.multiplier.item() == pytest.approx(after["lambda"], abs=1e-5)
-    for name, layer in (("w1", method.model[0]), ("w2", method.model[3])):
+    for name, layer in (("w1", layers[0]), ("w2", method.model.head)):
         torch.testing.assert_close(
             layer.weight.data, torch.tensor(reference["final"][name]), atol=1e-5, rtol=0
         )
@@ -154,6 +150,6 @@ def test_updates_fall_on_steps_0_u_2u_of_each_epoch():
     assert updated == [0, 3, 6, 7, 10, 13]
 
 
-def test_a_group_without_images_gets_no_weight(start):
-    method = start(MOO, [0, 1, 0, 1, 0, 1], [0, 1, 0, 1, 1, 0], [0, 1, 1, 0, 0, 1])
+def test_a_group_without_images_gets_no_weight(rig):
+    method = rig.start(MOO, [0, 1, 0, 1, 0, 1], [[0, 1, 0, 1, 1, 0], [0, 1, 1, 0, 0, 1]])
     assert method.group_weights() == pytest.approx({"GG": 1 / 3, "GC": 1 / 3, "CG": 1 / 3})
