@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
 
-from multiceleba import UserError
+from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
 from multiceleba.datasets import building
 from multiceleba.datasets.request import BuildRequest
@@ -101,6 +102,7 @@ def sparse_root(toy_copy, tmp_path_factory):
     ("name", "settings"),
     [(name, {}) for name in methods.summaries()]
     + [("moo", a) for a in ABLATIONS]
+    + [("debian", {"two_class_form": True})]
     + [("lisa", {"mixing": "cutmix"}), ("selecmix", {"base": "lff"}), (Hoarder, {"schedule": "constant"})],
     ids=str,
 )
@@ -125,7 +127,10 @@ def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(sparse_root, 
     assert 1 <= saves.count(3) == saves.count(1)
     for file in ("model.safetensors", "metrics.csv", "predictions-test.csv"):
         assert Path(resumed.folder, file).read_bytes() == Path(unbroken.folder, file).read_bytes()
-    assert load_model(resumed.folder)(torch.zeros(1, 3, 8, 8)).isfinite().all()
+    loader = MultiCelebA(sparse_root, "test", benchmark="toy").loader(size=8)
+    logits = load_model(resumed.folder)(torch.cat([images for images, _, _ in loader]))
+    written = torch.tensor(pd.read_csv(Path(resumed.folder, "predictions-test.csv"))["prediction"].tolist())
+    torch.testing.assert_close(logits[range(len(written)), written], logits.amax(dim=1))
 
 
 def test_a_method_that_claims_no_bias_labels_cannot_have_them(rig):

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.sources.images import ImageFiles
-from reference_training import load_model, train
+from reference_training import load_model, run_folder, train
 from reference_training.methods.moo import MOO
 from reference_training.settings import resolve
 
@@ -26,7 +26,8 @@ def command(toy_root):
     return ("train", "--root", toy_root, "--benchmark", "toy", "--preset", "quick", "--out", "run", *network)
 
 
-def test_the_folder_holds_everything_and_the_evaluator_agrees(command, cli, toy, toy_root):
+def test_the_folder_holds_everything_and_the_evaluator_agrees(command, cli, rig, toy, toy_root):
+    plots = rig.watch(run_folder, "curves_png", lambda png, steps, curves, *_: (png, steps, curves))
     printed = cli(*command, "--steps", "50", "--eval-every", "16", "--weight-lr", "0.05", "--tensorboard")
     record, history = json.loads(Path("run/config.json").read_text()), pd.read_csv("run/metrics.csv")
     assert (record["fingerprint"], record["versions"]["torch"]) == (
@@ -36,10 +37,18 @@ def test_the_folder_holds_everything_and_the_evaluator_agrees(command, cli, toy,
     assert (record["settings"]["weight_lr"], record["settings"]["batch_size"]) == (0.05, 128)
     assert history["step"].tolist() == [2, 4, 8, 16, 32, 48, 50]
     assert history.filter(like="weight ").sum(axis=1).tolist() == pytest.approx([1] * 7)
-    assert list(Path("run/tensorboard").glob("events.*"))
-    for plot in ("accuracy.png", "weights.png"):
-        with Image.open(Path("run", plot)) as image:
-            assert image.width > 500
+    events = EventAccumulator("run/tensorboard").Reload()
+    (tag,) = (tag for tag in events.Tags()["scalars"] if tag.endswith("worst"))
+    logged = {event.step: event.value for event in events.Scalars(tag)}
+    assert logged == pytest.approx(history.set_index("step")["worst"].to_dict())
+    groups = ["GG", "GC", "CG", "CC"]
+    assert [(steps, curves) for _, steps, curves in plots] == [
+        (history["step"].tolist(), {n: pytest.approx(history[prefix + n].tolist()) for n in names})
+        for prefix, names in (("", [*groups, "unbiased"]), ("weight ", groups))
+    ]
+    assert [Path("run", name).read_bytes() for name in ("accuracy.png", "weights.png")] == [
+        p[0] for p in plots
+    ]
 
     evaluate = ("evaluate", "--root", toy_root, "--benchmark", "toy")
     assert cli(*evaluate, "run/predictions-test.csv") in printed
@@ -119,7 +128,9 @@ def test_no_folder_is_ever_overwritten(command, cli, cli_error):
 def test_a_mistake_is_one_message_and_does_not_block_the_folder(command, cli, cli_error, options, message):
     assert message in cli_error(*command, *options)
     assert not Path("run/predictions-test.csv").exists()
-    assert "unbiased" in cli(*command, "--steps", "1")
+    cli(*command, "--steps", "1")
+    assert pd.read_csv("run/metrics.csv")["step"].tolist() == [1]
+    assert json.loads(Path("run/scores.json").read_text())["selected_step"] == 1
 
 
 def test_an_unknown_setting_is_refused_in_python():

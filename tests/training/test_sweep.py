@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -126,7 +127,11 @@ def test_each_table_has_the_papers_rows(table, rows):
 
 
 def test_table_a2_trains_with_two_biases_and_scores_with_four(command, cli, jobs_run):
-    assert "CCCC" in cli(*command, "--table", "A2", "--seeds", "1")
+    printed = cli(*command, "--table", "A2", "--seeds", "1")
+    file, place = Path("runs/sweep", jobs_run[-1], "predictions-test.csv"), command[1:5]
+    scores = json.loads(cli("evaluate", file, *place, "--biases", "gender,age,mouth,smiling", "--json"))
+    assert "CCCC" in printed
+    assert re.search(".*".join(f"{scores['metrics'][m]['value']:.1f}" for m in ("CCCC", "unbiased")), printed)
     assert (
         json.loads(Path("runs/sweep", jobs_run[-1], "config.json").read_text())["settings"]["biases"]
         == "gender,age"
