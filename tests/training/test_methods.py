@@ -98,6 +98,13 @@ def sparse_root(toy_copy, tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="module")
+def small_test_images(sparse_root):
+    return torch.cat(
+        [images for images, _, _ in MultiCelebA(sparse_root, "test", benchmark="toy").loader(size=8)]
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "settings"),
     [(name, {}) for name in methods.summaries()]
@@ -106,7 +113,9 @@ def sparse_root(toy_copy, tmp_path_factory):
     + [("lisa", {"mixing": "cutmix"}), ("selecmix", {"base": "lff"}), (Hoarder, {"schedule": "constant"})],
     ids=str,
 )
-def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(sparse_root, monkeypatch, name, settings):
+def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(
+    sparse_root, small_test_images, monkeypatch, name, settings
+):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     options = SMALL | BRIEF.get(name, {}) | settings | {"root": sparse_root, "select": "last"}
     options |= {"steps": 6, "eval_every": 3, "shift": 2, "crop_area": 0.9, "resolution": 8}
@@ -127,8 +136,7 @@ def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(sparse_root, 
     assert 1 <= saves.count(3) == saves.count(1)
     for file in ("model.safetensors", "metrics.csv", "predictions-test.csv"):
         assert Path(resumed.folder, file).read_bytes() == Path(unbroken.folder, file).read_bytes()
-    loader = MultiCelebA(sparse_root, "test", benchmark="toy").loader(size=8)
-    logits = load_model(resumed.folder)(torch.cat([images for images, _, _ in loader]))
+    logits = load_model(resumed.folder)(small_test_images)
     written = torch.tensor(pd.read_csv(Path(resumed.folder, "predictions-test.csv"))["prediction"].tolist())
     torch.testing.assert_close(logits[range(len(written)), written], logits.amax(dim=1))
 

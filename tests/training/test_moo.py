@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from multiceleba import UserError
 from multiceleba.benchmark.record import Preprocessing
 from reference_training import MOOWeighting
 from reference_training.methods.moo import MOO
@@ -153,3 +154,25 @@ def test_updates_fall_on_steps_0_u_2u_of_each_epoch():
 def test_a_group_without_images_gets_no_weight(rig):
     method = rig.start(MOO, [0, 1, 0, 1, 0, 1], [[0, 1, 0, 1, 1, 0], [0, 1, 1, 0, 0, 1]])
     assert method.group_weights() == pytest.approx({"GG": 1 / 3, "GC": 1 / 3, "CG": 1 / 3})
+
+
+@pytest.mark.parametrize(
+    ("classes", "biases", "settings", "terms"),
+    [
+        (2, 2, {}, 2),
+        (2, 3, {}, 1),
+        (3, 2, {}, 1),
+        (2, 2, {"group_loss": "mean"}, 1),
+        (3, 2, {"group_loss": "sum"}, 3),
+        (2, 2, {"grouping": "bias"}, 1),
+    ],
+)
+def test_a_groups_loss_sums_its_classes_only_where_the_authors_do(rig, classes, biases, settings, terms):
+    method = rig.start(MOO, range(classes), [range(classes)] * biases, np.zeros((classes, 2)), **settings)
+    nn.init.zeros_(method.model.head.bias)
+    assert rig.step(method, range(classes)) == pytest.approx(terms * np.log(classes))
+
+
+def test_only_a_patterns_loss_can_be_a_sum(rig):
+    with pytest.raises(UserError, match="Leave out --group-loss"):
+        rig.start(MOO, [0, 1], grouping="cell", group_loss="sum")

@@ -14,9 +14,14 @@ import torch.nn.functional as F
 from multiceleba import UserError
 from multiceleba.benchmark.record import Preprocessing
 from reference_training.methods.cdvg import CDvG
+from reference_training.methods.cnc import CnC
 from reference_training.methods.debian import DebiAN
+from reference_training.methods.eiil import EIIL
 from reference_training.methods.hex import HEX
+from reference_training.methods.jtt import JTT
 from reference_training.methods.lwbc import LWBC
+from reference_training.methods.pgi import PGI
+from reference_training.methods.softcon import SoftCon
 from reference_training.methods.ssa import SSA
 from tests.training.rig import PLAIN_SGD, close, tiny_backbone
 
@@ -110,6 +115,7 @@ def test_lwbcs_heads(rig, step, main_learns, imitates):
     subsets = rig.watch(LWBC, "subsets")
     (stage,) = method.stages()
     assert 1 < subsets[0].sum(dim=1).min() <= subsets[0].sum(dim=1).max() <= 6
+    close(method.committee.first.aminmax(), [-(6**-0.5), 6**-0.5], 0.01)  # as in a linear layer
     model, committee = copies = deepcopy(ours := [method.model, method.committee])
     loss, features = rig.step(method, ROWS, step, stage), F.normalize(model.eval().backbone(images)).detach()
     votes = [9 * (features @ a).relu() @ b for a, b in zip(committee.first, committee.second, strict=True)]
@@ -204,6 +210,31 @@ def test_cdvgs_classifier(rig):
     assert_same(ours, copies)
 
 
+def test_cdvg_translates_at_the_next_multiple_of_four_and_resizes_back(rig):
+    method, images, targets = start(rig, CDvG, 3, translator_size=9, **TRANSLATOR)
+    sides = rig.watch(method.generator, "forward", lambda _, images, classes: images.shape[2:])
+    assert method.translate(images, targets).shape == images.shape
+    assert sides == [(12, 12)]
+
+
+@pytest.mark.parametrize("kind", [CnC, EIIL, JTT, PGI])
+def test_a_first_stage_is_plain_training(rig, kind):
+    method, images, targets = start(rig, kind, 3)
+    stage, model = next(method.stages()), deepcopy(method.model)
+    close(rig.step(method, ROWS, 0, stage), wanted := F.cross_entropy(model(images), targets))
+    descend_by_hand(wanted, model)
+    assert_same([method.model], [model])
+
+
+def test_softcons_first_stage_trains_only_the_biased_network(rig):
+    method, images, targets = start(rig, SoftCon, 3)
+    stage = next(method.stages())
+    biased, _ = copies = deepcopy(ours := [method.biased, method.model])
+    close(rig.step(method, ROWS, 0, stage), wanted := F.cross_entropy(biased(images), targets))
+    descend_by_hand(wanted, biased)
+    assert_same(ours, copies)
+
+
 def two_bias_problem(count, seed):
     """The inputs show the class and both biases, with some noise."""
     rng = np.random.default_rng(seed)
@@ -242,10 +273,11 @@ def test_ssa_recovers_the_training_cells_with_the_predictors_that_did_best_on_va
     method = rig.start(
         SSA, **train, val=two_bias_problem(80, 1), steps=80, batch_size=32, **PLAIN_SGD | {"lr": 1}
     )
+    checks = rig.watch(SSA, "keep_if_best", lambda *_: step + 1)
     for stage in islice(stages := method.stages(), method.folds):
         for step, rows in enumerate(rig.drawn(stage.sampler, stage.steps)):
             method.predictor_optimizer.param_groups[0]["lr"] = 1 if step < 15 else -50
             rig.step(method, rows, step, stage)
     next(stages)
-    cells = 4 * train["y"] + [2, 1] @ train["biases"]
-    assert np.array_equal(*(labels[:, None] == labels for labels in (method.groups.labels, cells)))
+    close(method.groups.labels, [4, 2] @ (train["biases"] != train["y"]) + train["y"])
+    assert checks == [5, 10, 15, 20] * 3

@@ -19,12 +19,9 @@ from reference_training.methods.upweighting import Upweighting
 from reference_training.parts.difficulty import LossHistory
 from reference_training.sparse_head import fit_sparse_head
 from reference_training.weighting.base import project_on_simplex
-from reference_training.weighting.gradnorm import GradNormWeighting
 from reference_training.weighting.mgda import min_norm_weights
 from reference_training.weighting.moco import MoCoWeighting
 from tests.training.rig import PLAIN_SGD, cells, close, identity_head
-
-BOTH = tensor([True, True])
 
 
 def test_subg_keeps_one_fixed_image_of_each_group(rig):
@@ -125,6 +122,15 @@ def test_mgda(gradients, weights):
     close(min_norm_weights(gradients @ gradients.T), weights, 1e-4)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_no_gradient_would_shorten_mgdas_blend(seed):
+    gradients = tensor(np.random.default_rng(seed).normal(0.5, 1, (6, 5)))
+    weights = min_norm_weights(gradients @ gradients.T)
+    blend = weights @ gradients
+    close([weights.sum(), weights.min().clamp(max=0)], [1, 0])
+    close((gradients @ blend).min(), blend @ blend, 1e-3)
+
+
 def test_simplex_projection():
     close(project_on_simplex(tensor([0.8, 0.6, -0.2])), [0.6, 0.4, 0])
 
@@ -139,14 +145,17 @@ def test_mgda_steps_along_the_shortest_blend_of_the_groups_gradients(rig):
     close(method.model.head.weight, [[0.04, 0.02], [-0.04, -0.02]], 1e-4)
 
 
-def test_gradnorms_original_form():
-    rule = GradNormWeighting(2, 0.025, "mean", softmax=False)
-    rule.update(norms=tensor([1.0, 3]), loss_ratios=tensor([0.8, 0.4]), present=BOTH)
-    close(rule.weights, [1.051282, 0.948718])
+def test_gradnorms_original_form(rig):
+    """At zero logits, the gradients in the last layer's weights have the lengths 1 and 3."""
+    features = np.diag([1, 3]) * 2**0.5
+    method = rig.start(MOO, [0, 0], [[0, 1]], features, rule="gradnorm", form="original", weight_lr=0.025)
+    method.model.head.load_state_dict({"weight": torch.zeros(2, 2), "bias": torch.zeros(2)})
+    rig.step(method, [0, 1])
+    close(method.group_weights(), {"G": 1.051282, "C": 0.948718})
 
 
 def test_mocos_original_form():
     rule = MoCoWeighting(2, 2, "mean", softmax=False)
-    direction = rule.update(tensor([[1.0, 0], [0, 2]]), tensor([1.0, 2]), BOTH)
+    direction = rule.update(tensor([[1.0, 0], [0, 2]]), tensor([1.0, 2]), tensor([True, True]))
     close(rule.weights, [0.51875, 0.48125])
     close(direction, [0.259375, 0.48125])

@@ -60,8 +60,10 @@ def test_pgis_splitter_has_spectral_norm_throughout_and_no_bias_at_the_end():
 def test_cnc_tuples_hold_the_four_kinds_of_image(rig):
     rng = np.random.default_rng(0)
     classes, predicted = rng.integers(3, size=(2, 300))
-    method = rig.start(CnC, classes, set_size=5, batch_size=120)
-    tuples = next(method.tuples(predicted)(rng)).reshape(6, 4, 5)
+    method = rig.start(CnC, classes, x=np.eye(3)[predicted], set_size=5, batch_size=120)
+    identity_head(method.model)
+    *_, stage = method.stages()
+    tuples = rig.drawn(stage.sampler, 1).reshape(6, 4, 5)
     for target, (anchors, positives, negatives, others) in zip([0, 1, 2] * 2, tuples, strict=True):
         assert {*classes[anchors], *predicted[anchors], *classes[positives], *predicted[negatives]} == {
             target
@@ -140,7 +142,7 @@ def test_softcon_does_not_blow_up_a_weight_left_by_rounding():
 
 
 def test_softcon_draws_by_capped_rarity(rig):
-    features = F.one_hot(tensor([0, 0, 0, 0, 1, 0, 1])).float()
+    features = F.one_hot(tensor([0, 0, 0, 0, 1, 1, 2])).float()
     copies = rig.start(SoftCon, [0, 0, 0, 0, 0, 1, 1], rarity_cap=3).copies(features)
     assert copies == pytest.approx([0.2, 0.2, 0.2, 0.2, 0.6, 0.5, 0.5], abs=0.01)
 
