@@ -70,7 +70,7 @@ def test_dfr_is_tuned_on_the_worst_value(places):
     features[np.flatnonzero(pairs(val) == 4)[:4]] = 0.1  # and that costs the pooled cells more.
     train = 2.0 * targets[:, None] - 1 + torch.linspace(-1.5, 1.5, 100)[:, None]
     _, weights = method.tune(train, targets, features, np.arange(len(val)))
-    assert weights[0][0] > weights[0][1]
+    assert weights[0] > weights[1]
 
 
 def test_ssa_spreads_labels_to_cells_by_value(places):

@@ -154,6 +154,14 @@ def test_cdvgs_contrast_is_finite_at_a_low_temperature():
     )
 
 
+def test_stargan_gets_the_wanted_class_as_planes_and_halves_an_image_only_down_to_a_pixel(rig):
+    generator, images = Generator(3, 4, 1), torch.zeros(2, 3, 8, 8)
+    planes = rig.watch(generator.layers, "forward", lambda _, inputs: inputs[:, 3:].mean(dim=(2, 3)))
+    generator(images, tensor([2, 0]))
+    close(planes, [[[0, 0, 1], [1, 0, 0]]])
+    assert [output.shape for output in Critic(3, 4, 5, 8)(images)] == [(2, 1, 1, 1), (2, 3)]
+
+
 def test_stargan_has_the_published_size():
     """The authors' code prints these counts for its defaults: five domains at 128 pixels."""
     with torch.device("meta"):
