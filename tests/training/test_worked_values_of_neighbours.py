@@ -142,9 +142,9 @@ def test_softcon_does_not_blow_up_a_weight_left_by_rounding():
 
 
 def test_softcon_draws_by_capped_rarity(rig):
-    features = F.one_hot(tensor([0, 0, 0, 0, 1, 1, 2])).float()
-    copies = rig.start(SoftCon, [0, 0, 0, 0, 0, 1, 1], rarity_cap=3).copies(features)
-    assert copies == pytest.approx([0.2, 0.2, 0.2, 0.2, 0.6, 0.5, 0.5], abs=0.01)
+    features = F.one_hot(tensor([0, 0, 0, 0, 1, 1, 2, 0, 3])).float()
+    copies = rig.start(SoftCon, [0, 0, 0, 0, 0, 1, 1, 2, 2], rarity_cap=3).copies(features)
+    assert copies == pytest.approx([0.2, 0.2, 0.2, 0.2, 0.6, *[0.5] * 4], abs=0.01)
 
 
 def test_cdvgs_contrast_is_finite_at_a_low_temperature():
