@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 from torch import nn
 
+from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Record
-from multiceleba.benchmark.table import Benchmark
 from reference_training import models
 from reference_training.augment import Normalisation
 from reference_training.context import Context
