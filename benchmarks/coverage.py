@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import tyro
 
+from multiceleba._util.text import table
 from multiceleba.benchmark.benchmark import Benchmark, Split
 from multiceleba.benchmark.record import Attribute, Record
-from multiceleba.reports.text import table
 from multiceleba.scoring.estimates import Estimator
 from multiceleba.scoring.metrics import cluster_weights, defined_weights, metric_value
 

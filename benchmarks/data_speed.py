@@ -15,7 +15,7 @@ import numpy as np
 import tyro
 
 from multiceleba import MultiCelebA
-from multiceleba.scoring.prediction_files import predictions_csv
+from multiceleba.predictions.files import predictions_csv
 
 BATCH_SIZES = (64, 512)
 FAIRLEARN_RESAMPLES = 1000
@@ -68,9 +68,9 @@ def scoring(root):
     from sklearn.metrics import accuracy_score
 
     test = MultiCelebA(root, "test")
-    truth, cells = test.split.targets, test.split.cells
+    truth, cells = test._split.targets, test._split.cells
     predicted = np.where(np.random.default_rng(0).random(len(test)) < 0.8, truth, 1 - truth)
-    (root / "p.csv").write_bytes(predictions_csv(test.split, predicted))
+    (root / "p.csv").write_bytes(predictions_csv(test._split, predicted))
     pandas = seconds(lambda: python("-c", "import pandas"), repeats=9)
     command = seconds(lambda: python("-m", "multiceleba.evaluate", root / "p.csv", "--root", root), repeats=9)
     print(f"evaluate command: {command:.2f} s; import pandas {pandas:.2f} s; {command / pandas:.2f}x as long")
@@ -82,9 +82,9 @@ def scoring(root):
         ),
         repeats=1,
     )
-    ours = seconds(lambda: test.evaluate(predicted, resamples=FAIRLEARN_RESAMPLES))
+    ours = seconds(lambda: test.evaluate(predicted))
     print(
-        f"evaluate in Python, 1,000 resamples: {ours:.3f} s; fairlearn {theirs:.1f} s; {theirs / ours:.0f}x"
+        f"evaluate in Python: {ours:.3f} s; fairlearn, 1,000 resamples: {theirs:.1f} s; {theirs / ours:.0f}x"
     )
 
 
@@ -96,7 +96,7 @@ def loading(root):
 
     data = MultiCelebA(root / "images")
     (root / "unpacked").mkdir()
-    files = ImageFiles(data.split, root / "unpacked")
+    files = ImageFiles(data._split, root / "unpacked")
     for batch_size in BATCH_SIZES:
         # The baseline gets its better epoch, once its workers have started.
         theirs = plain_loader(files, batch_size, shuffle=True)

@@ -13,17 +13,19 @@ import torch
 from tabulate import tabulate
 
 from benchmarks.generated import NAME, build_generated
+from multiceleba._util import process
 from multiceleba.benchmark import store
 from reference_training import methods
-from reference_training.context import Context
-from reference_training.hardware import Hardware
-from reference_training.settings import resolve
+from reference_training.config.resolve import resolve
+from reference_training.engine.context import Context
+from reference_training.engine.hardware import Hardware
 
 
 def started(name, preset, root=None, **settings):
     config, method = resolve(methods.find(name), preset, {"pretrained": False} | settings)
     hardware = Hardware.choose(None, config.precision, compile=False, steps=0)
-    method.start(Context.open(store.load(config.benchmark, root), config, hardware, method))
+    method.start(Context.open(store.load(config.benchmark, root), config, hardware, method.labelled_splits()))
+    process.ours.set(True)  # as in a command
     hardware.tune_process(method.context.batch_pixels)
     return method
 

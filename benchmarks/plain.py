@@ -59,7 +59,7 @@ def plain_moo_steps(split, folder, batch_size, device):
     loader = plain_loader(ImageFiles(split, folder), batch_size, sampler=sampler, pin_memory=device == "cuda")
     model = torchvision.models.resnet18(num_classes=2).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=2e-4, momentum=0.9, weight_decay=1)
-    groups = len(split.grouping.groups)
+    groups = len(split.grouping.group_names)
     alpha, multiplier = torch.zeros(groups, device=device, requires_grad=True), 0.0
 
     for step, (images, cells) in zip(count(), loader):

@@ -16,11 +16,12 @@ import tyro
 
 from benchmarks.generated import NAME, build_generated
 from benchmarks.plain import CORES, plain_moo_steps
+from multiceleba._util import process
 from multiceleba.benchmark import store
-from reference_training.context import Context
-from reference_training.hardware import Hardware
+from reference_training.config.resolve import resolve
+from reference_training.engine.context import Context
+from reference_training.engine.hardware import Hardware
 from reference_training.methods.moo import MOO
-from reference_training.settings import resolve
 
 FOUR_GROUPS, SIXTEEN_GROUPS = "gender,age", "gender,age,mouth,smiling"
 
@@ -29,8 +30,9 @@ def our_steps(root, batch_size, device, precision, biases):
     settings = {"batch_size": batch_size, "biases": biases, "pretrained": False}
     config, method = resolve(MOO, "paper", settings)
     hardware = Hardware.choose(device, precision, compile=None, steps=7860)
+    process.ours.set(True)  # as in a command
     hardware.tune_process(batch_size * 224**2)
-    context = Context.open(store.load(NAME, root), config, hardware, method)
+    context = Context.open(store.load(NAME, root), config, hardware, method.labelled_splits())
     method.start(context)
     method.weighting.steps_per_epoch = None  # Exactly one update in ten steps, as in the baseline.
     for step, rows in enumerate(method.sampler()(np.random.default_rng(0))):

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from multiceleba.errors import UserError
+from multiceleba._util.errors import UserError
 
 if TYPE_CHECKING:
     from multiceleba.loading.dataset import MultiCelebA

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from multiceleba import __version__
-from multiceleba.errors import unknown_name
+from multiceleba._util.errors import unknown_name
 
 COMMANDS = {
     "demo": "run the whole pipeline on synthetic images, with no download",

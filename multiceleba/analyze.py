@@ -7,9 +7,9 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from multiceleba import cli
-from multiceleba.errors import UserError
-from multiceleba.names import OFFICIAL
+from multiceleba._util import cli
+from multiceleba._util.errors import UserError
+from multiceleba._util.names import OFFICIAL
 
 log = logging.getLogger("multiceleba.analyze")
 
@@ -44,8 +44,8 @@ def analyze(
         seed: The probe's seed.
         device: By default a GPU if there is one.
     """
+    from multiceleba._util.files import to_json, write_atomically
     from multiceleba.benchmark import store
-    from multiceleba.files import to_json, write_atomically
     from multiceleba.reports.plots import curves_png
     from multiceleba.reports.shortcuts import format_analysis
     from multiceleba.shortcuts.analysis import Analysis
@@ -56,10 +56,10 @@ def analyze(
     if not built.record.attributes:
         raise UserError(f"{built.record.title} has no bias labels, so there is nothing to analyse.")
     screened = screen(built.split("train", biases))
-    out = out or Path("analysis", built.record.folder_name + "-screen" * (not probe))
+    out = out or Path("analysis", built.record.folder_name + ("" if probe else "-screen"))
     preference = None
     if probe:
-        from reference_training.probe import run_probe
+        from reference_training.runs.probe import run_probe
 
         network = {"model": model, "pretrained": pretrained, "weights": weights, "resolution": resolution}
         preference = run_probe(

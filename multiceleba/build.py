@@ -5,10 +5,10 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from multiceleba import cli
+from multiceleba._util import cli
+from multiceleba._util.errors import UserError
+from multiceleba._util.names import OFFICIAL
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
-from multiceleba.names import OFFICIAL
 
 
 def build(
@@ -21,11 +21,11 @@ def build(
         analyze: Then train the preference probe, as `multiceleba analyze` does.
     """
     from multiceleba import analyze as analyze_command
+    from multiceleba._util.files import resolve_root
+    from multiceleba._util.text import paragraphs
     from multiceleba.datasets.building import build_and_save
-    from multiceleba.files import resolve_root
     from multiceleba.reports.cells import format_cells
     from multiceleba.reports.shortcuts import format_screen
-    from multiceleba.reports.text import paragraphs
     from multiceleba.shortcuts.screen import screen
 
     if analyze and request.labels_only:

@@ -10,8 +10,8 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from multiceleba import cli
-from multiceleba.errors import UserError
+from multiceleba._util import cli
+from multiceleba._util.errors import UserError
 
 _NAME = "demo"
 _SMALL_NETWORK = ("--model", "mlp", "--resolution", "32")

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from multiceleba import cli
-from multiceleba.errors import UserError
-from multiceleba.names import OFFICIAL
+from multiceleba._util import cli
+from multiceleba._util.errors import UserError
+from multiceleba._util.names import OFFICIAL
 
 log = logging.getLogger("multiceleba.evaluate")
 
@@ -20,7 +20,7 @@ def evaluate(
     biases: cli.Biases = None,
     split: Annotated[str, arg(metavar="{train,val,test}")] = "test",
     against: Annotated[tuple[Path, ...], arg(metavar="FILE...")] = (),
-    resamples: int = 10_000,
+    resamples: int | None = None,
     json: cli.Json = False,
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,
@@ -31,13 +31,13 @@ def evaluate(
         files: Tables with `image_id` and `prediction`. Several files are several seeds of one method.
         split: The split that was predicted.
         against: Another method's files, to compare with image by image.
-        resamples: Changes no number: the intervals are computed, not drawn.
+        resamples: Has no effect: the intervals are computed, not drawn.
     """
+    from multiceleba._util.files import to_json
     from multiceleba.benchmark import store
-    from multiceleba.files import to_json
-    from multiceleba.reports.scores import format_lead
-    from multiceleba.scoring.matching import match_predictions
-    from multiceleba.scoring.scores import Resampled
+    from multiceleba.predictions.matching import match_predictions
+    from multiceleba.scoring.report import format_lead
+    from multiceleba.scoring.scores import Comparison
 
     if not files:
         raise UserError("Name a prediction file to score.")
@@ -46,18 +46,16 @@ def evaluate(
     runs = [[match_predictions(path, scored) for path in paths] for paths in methods]
     if any(len({classes.tobytes() for classes in seeds}) < len(seeds) for seeds in runs):
         log.warning("Two files have the same predictions. If they are one run, the spread is too small.")
-    resampled = Resampled(scored, runs, resamples)
-    report = resampled.report()
+    compared = Comparison(scored, runs)
+    report = compared.report()
     if json:
-        comparison = (
-            {"against": resampled.report(1).to_dict(), "lead": resampled.lead(0, 1)} if against else {}
-        )
+        comparison = {"against": compared.report(1).to_dict(), "lead": compared.lead(0, 1)} if against else {}
         print(to_json(report.to_dict() | comparison).decode(), end="")
     else:
         print(report)
         if against:
-            ours, theirs = (f"{paths[0]}{', ...' * (len(paths) > 1)}" for paths in methods)
-            print("", format_lead(resampled.lead(0, 1), ours, theirs), sep="\n")
+            ours, theirs = (f"{paths[0]}{', ...' if len(paths) > 1 else ''}" for paths in methods)
+            print("", format_lead(compared.lead(0, 1), ours, theirs), sep="\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-from multiceleba import cli
-from multiceleba.names import OFFICIAL
+from multiceleba._util import cli
+from multiceleba._util.names import OFFICIAL
 
 log = logging.getLogger("multiceleba.export")
 
@@ -28,9 +28,9 @@ def export(
         format: SubpopBench's CSV, a folder for Hugging Face datasets, Croissant metadata, or pictures.
         out: A new folder to write to.
     """
+    from multiceleba._util.files import new_folder
     from multiceleba.benchmark import store
     from multiceleba.benchmark.benchmark import SPLITS
-    from multiceleba.files import new_folder
 
     built = store.load(benchmark, root)
     record = built.record

@@ -7,21 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import arg
 
-from multiceleba import cli
-from multiceleba.errors import UserError, counted
-from multiceleba.names import OFFICIAL, file_safe, listed
+from multiceleba._util import cli
+from multiceleba._util.errors import UserError, counted
+from multiceleba._util.names import OFFICIAL, file_safe, listed
 
 if TYPE_CHECKING:
-    from multiceleba.scoring.ranking import Leaderboard
-
-Entries = Annotated[
-    Path | None,
-    arg(
-        metavar="DIR",
-        help="The folder of entries.",
-        help_behavior_hint="(default: benchmarks/leaderboard/BENCHMARK, with -partial if it is)",
-    ),
-]
+    from multiceleba.board.ranking import Leaderboard
 
 
 def add(
@@ -38,7 +29,7 @@ def add(
     notes: str | None = None,
     trains_on_validation: bool = False,
     seeds: tuple[int, ...] = (),
-    entries: Entries = None,
+    entries: cli.Entries = None,
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,
 ) -> None:
@@ -59,8 +50,8 @@ def add(
         seeds: Each file's seed. By default 0, 1, 2, ...
     """
     from multiceleba.benchmark import store
-    from multiceleba.scoring.entries import Description, write_entry
-    from multiceleba.scoring.ranking import default_folder
+    from multiceleba.board.entries import Description, write_entry
+    from multiceleba.board.ranking import default_folder
 
     built = store.load(benchmark, root)
     known: dict[str, Any] = {
@@ -68,7 +59,7 @@ def add(
         "seeds": seeds or tuple(range(len(paths))),
     }
     if any(path.is_dir() for path in paths):
-        from reference_training.submission import describe_runs
+        from reference_training.runs.submission import describe_runs
 
         if seeds:
             raise UserError("Run folders know their seeds, so leave out --seeds.")
@@ -98,9 +89,11 @@ def add(
     print(f"Added {folder}")
 
 
-def check(entries: Entries = None, benchmark: cli.BenchmarkName = OFFICIAL, root: cli.Root = None) -> None:
+def check(
+    entries: cli.Entries = None, benchmark: cli.BenchmarkName = OFFICIAL, root: cli.Root = None
+) -> None:
     """Recompute every entry's scores from its predictions, and fail if an entry breaks a rule."""
-    from multiceleba.reports.leaderboard import format_check
+    from multiceleba.board.tables import format_check
 
     board, folder = _rank(entries, benchmark, root)
     if not board.tracks and not board.refused:
@@ -113,7 +106,7 @@ def check(entries: Entries = None, benchmark: cli.BenchmarkName = OFFICIAL, root
 def show(
     format: Literal["terminal", "markdown", "html"] | None = None,
     out: Annotated[Path | None, arg(metavar="FILE")] = None,
-    entries: Entries = None,
+    entries: cli.Entries = None,
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,
 ) -> None:
@@ -123,9 +116,9 @@ def show(
         format: By default the ending of --out decides.
         out: Write to this file, not to standard output.
     """
-    from multiceleba.files import write_atomically
-    from multiceleba.reports import leaderboard as tables
-    from multiceleba.reports.leaderboard_page import format_html
+    from multiceleba._util.files import write_atomically
+    from multiceleba.board import tables
+    from multiceleba.board.page import format_html
 
     by_ending = {".md": "markdown", ".html": "html", ".htm": "html"}.get(
         out.suffix.lower() if out else "", "terminal"
@@ -139,7 +132,7 @@ def show(
 
 def _rank(entries: Path | None, benchmark: str, root: Path | None) -> tuple["Leaderboard", Path]:
     from multiceleba.benchmark import store
-    from multiceleba.scoring.ranking import default_folder, rank
+    from multiceleba.board.ranking import default_folder, rank
 
     if entries and not entries.is_dir():
         raise UserError(f"{entries} is not a folder.")

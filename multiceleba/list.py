@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from multiceleba import cli
-from multiceleba.names import OFFICIAL
+from multiceleba._util import cli
+from multiceleba._util.names import OFFICIAL
 
 _CUSTOM = {
     "(a custom split)": "Any CelebA target, biases and shares: --target T --biases A,B --guiding P",
@@ -14,11 +14,11 @@ _CUSTOM = {
 
 def show(benchmark: cli.BenchmarkName | None = None, root: cli.Root = None) -> None:
     """Show the built benchmarks, the data sets and the methods. With --benchmark, show that one's cells."""
+    from multiceleba._util.files import resolve_root
+    from multiceleba._util.text import paragraphs, table
     from multiceleba.benchmark import store
     from multiceleba.datasets import published
-    from multiceleba.files import resolve_root
     from multiceleba.reports.cells import format_cells
-    from multiceleba.reports.text import paragraphs, table
     from reference_training import methods
 
     if benchmark:

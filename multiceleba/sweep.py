@@ -1,18 +1,15 @@
 """`multiceleba sweep`"""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from tyro.conf import arg
 
-from multiceleba import cli
-from multiceleba.errors import UserError, counted
-from multiceleba.leaderboard import Entries
-from multiceleba.names import OFFICIAL, listed
-from reference_training.config import Preset
+from multiceleba._util import cli
+from multiceleba._util.errors import UserError, counted
+from multiceleba._util.names import OFFICIAL, listed
+from reference_training.config.schema import Preset
 
 
 def sweep(
@@ -23,7 +20,7 @@ def sweep(
     seeds: int = 3,
     fixed: Annotated[tuple[str, ...], arg(name="set", metavar="NAME=VALUE...")] = (),
     out: Annotated[Path, arg(metavar="DIR")] = Path("runs", "sweep"),
-    entries: Entries = None,
+    entries: cli.Entries = None,
     devices: Annotated[str, arg(metavar="A,B", help_behavior_hint="(default: every GPU, else cpu)")] = "",
     slurm: bool = False,
     partition: str | None = None,
@@ -52,12 +49,12 @@ def sweep(
         cpus: Slurm: cores for each job.
         memory_gb: Slurm: memory for each job.
     """
+    from multiceleba._util.files import resolve_root
     from multiceleba.benchmark import store
-    from multiceleba.files import resolve_root
-    from multiceleba.scoring.ranking import default_folder
+    from multiceleba.board.ranking import default_folder
+    from reference_training.runs.train import check_fit
     from reference_training.sweeps import entering, plan, results, runners
     from reference_training.sweeps.search import Sweep
-    from reference_training.training import check_fit
 
     if bool(listed(methods or "")) == bool(table):
         raise UserError("Give either --methods or --table.")
@@ -65,12 +62,7 @@ def sweep(
         raise UserError("--trials and --seeds must be at least 1.")
     built, settings = store.load(benchmark, root), _settings(fixed)
     data_set = built.record.data_set
-    if table == "4" and data_set != "multi-color-mnist":
-        raise UserError("Table 4 is on Multi-Color MNIST. Build that, and name it with --benchmark.")
-    if (
-        table and data_set == OFFICIAL
-    ):  # The paper trains with two biases, whichever this copy was built with.
-        settings = {"biases": "gender,age"} | settings
+    settings = plan.table_settings(table, data_set) | settings
     test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))
     test.require_every_cell()
     settings["biases"] = ",".join(built.grouping(settings.get("biases")).bias_names)
@@ -105,9 +97,7 @@ def _settings(pairs: Sequence[str]) -> dict[str, Any]:
         name = name.replace("-", "_")
         if not equals or name in ("seed", "benchmark"):
             raise UserError(f"--set takes NAME=VALUE for any setting but seed and benchmark, not {pair!r}.")
-        settings[name] = text
-        with suppress(ValueError):  # What is no number, truth value or none is text.
-            settings[name] = json.loads(text.lower().replace("none", "null"))
+        settings[name] = None if text.lower() in ("none", "null") else text
     return settings
 
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import tyro
 
-from multiceleba import cli
+from multiceleba._util import cli
 from reference_training import methods
-from reference_training.config import Config, Preset
+from reference_training.config.schema import Config, Preset
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with cli.reporting():
         options, settings = _parse(arguments)
 
-        from reference_training.training import train
+        from reference_training.runs.train import train
 
         run = train(**asdict(options), **settings)
         print(f"Kept step {run.selected_step:,}. Its weights and predictions are in {run.folder}.\n")
@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _parse(arguments: Sequence[str] | None) -> tuple[Options, dict[str, Any]]:
     """The method, preset and benchmark are read first, since the other flags depend on them."""
-    from reference_training.settings import data_set_layers, layered, resolve
+    from reference_training.config.resolve import data_set_layers, layered, resolve
 
     first = argparse.ArgumentParser(prog="multiceleba train", add_help=False, allow_abbrev=False)
     first.add_argument("--method")
@@ -62,7 +62,7 @@ def _parse(arguments: Sequence[str] | None) -> tuple[Options, dict[str, Any]]:
     data_set = _data_set(asked.benchmark, asked.root) if asked.benchmark else None
     defaults: dict[str, Any] = {"run": Options()}
     if asked.help and not asked.method:  # General help need not wait for torch.
-        defaults["shared"] = Config(**layered(asked.preset, *data_set_layers(data_set, asked.preset, None)))
+        defaults["shared"] = Config(**layered(asked.preset, *data_set_layers(data_set, asked.preset)))
     else:
         defaults["shared"], defaults["method"] = resolve(
             methods.find(asked.method or Options.method), asked.preset, {}, data_set

@@ -4,23 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reference_training.examples import Batch
-    from reference_training.method import Method, Stage, descend
-    from reference_training.models import load_model
-    from reference_training.schedule import unscheduled
-    from reference_training.training import train
+    from reference_training.data.split import Batch
+    from reference_training.engine.method import Method, Stage, descend
+    from reference_training.engine.schedule import unscheduled
+    from reference_training.networks.classifier import load_model
+    from reference_training.runs.train import train
     from reference_training.weighting.moo import MOOWeighting
 
 __all__ = ["Batch", "MOOWeighting", "Method", "Stage", "descend", "load_model", "train", "unscheduled"]
 _MODULES = {
-    "Batch": "examples",
+    "Batch": "data.split",
     "MOOWeighting": "weighting.moo",
-    "Method": "method",
-    "Stage": "method",
-    "descend": "method",
-    "load_model": "models",
-    "train": "training",
-    "unscheduled": "schedule",
+    "Method": "engine.method",
+    "Stage": "engine.method",
+    "descend": "engine.method",
+    "load_model": "networks.classifier",
+    "train": "runs.train",
+    "unscheduled": "engine.schedule",
 }
 
 

@@ -9,9 +9,9 @@ import torch
 
 from multiceleba import MultiCelebA
 from reference_training import load_model, methods, train
-from reference_training.context import Context
-from reference_training.hardware import Hardware
-from reference_training.settings import resolve
+from reference_training.config.resolve import resolve
+from reference_training.engine.context import Context
+from reference_training.engine.hardware import Hardware
 from reference_training.weighting.losses import GroupLosses
 from reference_training.weighting.tangent import OutputTangent
 from tests.brief_settings import BRIEF
@@ -29,7 +29,7 @@ VARIANTS += [("moo", {"rule": "gradnorm"}), ("moo", {"rule": "moco"}), ("lisa", 
 def started(toy, name, precision="auto", **settings):
     config, method = resolve(methods.find(name), "quick", SMALL | BRIEF.get(name, {}) | settings)
     hardware = Hardware.choose("cuda", precision, compile=False, steps=1)
-    method.start(Context.open(toy, config, hardware, method))
+    method.start(Context.open(toy, config, hardware, method.labelled_splits()))
     return method
 
 

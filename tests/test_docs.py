@@ -12,7 +12,7 @@ import torch
 from multiceleba.benchmark import store
 from multiceleba.datasets import published
 from reference_training import methods
-from reference_training.config import PRESETS
+from reference_training.config.schema import PRESETS
 from tests.miniatures import picture
 
 REPOSITORY = Path(__file__).parents[1]

@@ -44,7 +44,7 @@ def test_wilds_loaders_and_grouper_accept_the_adapter(toy_root, monkeypatch):
     _, targets, metadata = map(torch.cat, zip(*get_eval_loader("standard", test, 100), strict=True))
     predicted = metadata[:, 1] & (torch.arange(len(test)) % 5 > 0)
     results, text = test.eval(predicted, targets, metadata)
-    report = MultiCelebA(toy_root, "test", benchmark="toy").evaluate(predicted, resamples=1)
+    report = MultiCelebA(toy_root, "test", benchmark="toy").evaluate(predicted)
     for theirs, ours in {"acc_wg": "worst", "adj_acc_avg": "indist", "unbiased": "unbiased"}.items():
         assert 100 * results[theirs] == pytest.approx(report[ours])
     assert results["acc_avg"] == pytest.approx((predicted == targets).double().mean().item())
@@ -81,7 +81,7 @@ def test_croissants_validator_accepts_the_metadata_and_reads_the_rows(export):
     test = [row for row in dataset.records("labels") if row["labels/split"] in ("test", b"test")]
     assert [row["labels/target"] for row in test] == MultiCelebA(
         split="test", benchmark="tiny"
-    ).split.targets.tolist()
+    )._split.targets.tolist()
 
 
 def test_the_contact_sheet_has_a_row_for_each_cell_and_overwrites_nothing(export):

@@ -19,9 +19,9 @@ import torch
 from PIL import Image
 
 from multiceleba import MultiCelebA, UserError
+from multiceleba._util.files import new_folder
 from multiceleba.benchmark import store
-from multiceleba.files import new_folder
-from reference_training import loop
+from reference_training.engine import loop
 from tests import miniatures
 
 TRAIN = (

@@ -4,7 +4,7 @@ import time
 import filelock
 import pytest
 
-from multiceleba import locks
+from multiceleba._util import locks
 
 fcntl = pytest.importorskip("fcntl")
 

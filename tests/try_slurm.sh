@@ -44,7 +44,8 @@ timeout 60 bash -c 'until sinfo --noheader 2>/dev/null | grep -q idle; do sleep 
 cat >interrupted.py <<'PYTHON'
 import os, signal
 from pathlib import Path
-from reference_training import Method, loop
+from reference_training import Method
+from reference_training.engine import loop
 
 loop.CHECKPOINT_SECONDS = 0
 

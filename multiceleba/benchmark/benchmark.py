@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.errors import UserError, counted, unknown_name
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
 from multiceleba.benchmark.record import Attribute, Provenance, Record, find_attributes
 from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, TRAIN, VAL
-from multiceleba.errors import UserError, counted, unknown_name
 from multiceleba.sources.images import Images, open_images
 
 Biases = str | Sequence[str] | None
@@ -118,7 +118,7 @@ class Split:
         return self.grouping.cells_of(self.rows)
 
     @cached_property
-    def groups(self) -> np.ndarray:
+    def group_ids(self) -> np.ndarray:
         return self.grouping.cell_groups[self.cells]
 
     @cached_property
@@ -154,7 +154,7 @@ class Split:
                 "image_id": self.rows["image_id"],
                 "target": self.targets,
                 **dict(zip(self.grouping.bias_names, self.bias_values.T, strict=True)),
-                "group": np.array(self.grouping.groups, dtype=object)[self.groups],
+                "group": np.array(self.grouping.group_names, dtype=object)[self.group_ids],
                 "cell": self.cells,
             }
         )

@@ -40,7 +40,7 @@ class Grouping:
         return tuple(bias.name for bias in self.biases)
 
     @cached_property
-    def groups(self) -> list[str]:
+    def group_names(self) -> list[str]:
         return ["".join(letters) or "all" for letters in product("GC", repeat=len(self.biases))]
 
     @property
@@ -85,7 +85,7 @@ class Grouping:
         return np.bincount(self.cells_of(table), minlength=self.num_cells)
 
     def group_of(self, cell: int) -> str:
-        return self.groups[self.cell_groups[cell]]
+        return self.group_names[self.cell_groups[cell]]
 
     def meaning(self, cell: int) -> str:
         """Such as "high cheekbones, female, old"."""

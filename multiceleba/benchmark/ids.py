@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from multiceleba.errors import UserError, counted
-from multiceleba.files import read_limited
-from multiceleba.names import ID_COLUMNS, IMAGE_ENDING, fold
+from multiceleba._util.delimited import decode_text, read_table
+from multiceleba._util.errors import UserError, counted
+from multiceleba._util.files import read_limited
+from multiceleba._util.names import ID_COLUMNS, IMAGE_ENDING, fold
 from multiceleba.sources.archives import MAX_LIST_BYTES
-from multiceleba.tabular import decode_text, read_table
 
 _PRINTED = re.compile(r"b?(['\"])(.*)\1|tensor\((.*)\)")
 _NUMBER = re.compile(r"(\d+)(\.0*)?")

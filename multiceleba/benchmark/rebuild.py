@@ -3,10 +3,10 @@
 import logging
 from dataclasses import replace
 
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import PathLike
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Benchmark
-from multiceleba.errors import UserError
-from multiceleba.files import PathLike
 from multiceleba.sources.images import PLACE_COLUMNS
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from multiceleba.errors import UserError, unknown_name
-from multiceleba.names import fold, listed
+from multiceleba._util.errors import UserError, unknown_name
+from multiceleba._util.names import fold, listed
 from multiceleba.sources.images import ImageSource
 
 FORMAT_VERSION = 2
@@ -129,7 +129,7 @@ class Record:
     @property
     def folder_name(self) -> str:
         """So that what is made from a stand-in never lies with the real benchmark's."""
-        return self.name + "-partial" * self.partial + "-generated" * self.generated
+        return self.name + ("-partial" if self.partial else "") + ("-generated" if self.generated else "")
 
 
 def both_names(name: str, original_name: str) -> str:

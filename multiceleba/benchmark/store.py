@@ -11,11 +11,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from multiceleba.benchmark.benchmark import Benchmark, fingerprint
-from multiceleba.benchmark.record import FORMAT_VERSION, Record, preprocessing_of_version_1
-from multiceleba.benchmark.splits import in_later_split
-from multiceleba.errors import LaterVersionError, UserError
-from multiceleba.files import (
+from multiceleba._util.errors import LaterVersionError, UserError
+from multiceleba._util.files import (
     BLANK_SEAL,
     PathLike,
     from_versioned_json,
@@ -24,7 +21,10 @@ from multiceleba.files import (
     sealed,
     write_atomically,
 )
-from multiceleba.names import OFFICIAL, file_safe
+from multiceleba._util.names import OFFICIAL, file_safe
+from multiceleba.benchmark.benchmark import Benchmark, fingerprint
+from multiceleba.benchmark.record import FORMAT_VERSION, Record, preprocessing_of_version_1
+from multiceleba.benchmark.splits import in_later_split
 
 log = logging.getLogger(__name__)
 _RECORD_KEY = b"multiceleba"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.groups import Grouping
 from multiceleba.benchmark.splits import TRAIN
-from multiceleba.errors import UserError
 
 _HELD_OUT_SHARE = 0.1
 

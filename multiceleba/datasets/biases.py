@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
+from multiceleba._util.errors import UserError
+from multiceleba._util.names import fold, listed
 from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
 from multiceleba.benchmark.record import Attribute, find_attributes
 from multiceleba.benchmark.splits import TRAIN
-from multiceleba.errors import UserError
-from multiceleba.names import fold, listed
 
 
 def choose_biases(

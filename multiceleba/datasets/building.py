@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from multiceleba._util.errors import UserError, unknown_name
+from multiceleba._util.names import OFFICIAL, file_safe
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.rebuild import in_place_of_earlier
@@ -14,8 +16,6 @@ from multiceleba.datasets import from_table, published
 from multiceleba.datasets.data_set import DataSet
 from multiceleba.datasets.pipeline import to_benchmark
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError, unknown_name
-from multiceleba.names import OFFICIAL, file_safe
 
 log = logging.getLogger(__name__)
 _NOT_FOR_ALL = ("target", "guiding", "seed", "mirror", "fit", "overlap", "select_on_test")

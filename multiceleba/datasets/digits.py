@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import new_file
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import TEST, TRAIN, VAL
 from multiceleba.benchmark.subsample import draw_from_each
 from multiceleba.datasets.data_set import Contents, numbered
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
-from multiceleba.files import new_file
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror
 from multiceleba.sources.images import ARRAY_COLUMN, FoundImages, array_name
 from multiceleba.sources.tree import Tree

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.record import Attribute
 from multiceleba.benchmark.splits import TEST, TRAIN, VAL
 from multiceleba.datasets.data_set import Contents
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
 from multiceleba.sources.images import ImageSource, open_images
 from multiceleba.sources.tree import Fits, Tree
 

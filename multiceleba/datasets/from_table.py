@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.delimited import read_table
+from multiceleba._util.errors import UserError, counted, unknown_name
+from multiceleba._util.files import read_limited
+from multiceleba._util.names import ID_COLUMNS, IMAGE_ENDING, fold
 from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Preprocessing, Provenance
 from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, split_codes
 from multiceleba.datasets.data_set import Contents, DataSet
 from multiceleba.datasets.labels import encode, people_of
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError, counted, unknown_name
-from multiceleba.files import read_limited
-from multiceleba.names import ID_COLUMNS, IMAGE_ENDING, fold
 from multiceleba.sources.images import FoundImages
 from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
-from multiceleba.tabular import read_table
 
 MAX_BYTES = 1 << 30
 _FILES_TRIED = 100

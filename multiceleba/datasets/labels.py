@@ -7,9 +7,9 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.errors import UserError, counted
+from multiceleba._util.names import as_number
 from multiceleba.benchmark.record import Attribute
-from multiceleba.errors import UserError, counted
-from multiceleba.names import as_number
 
 MAX_VALUES = 1000
 _LONGEST_CODE = 2  # `a` and `A` may be two classes, where `cat` and `Cat` are one.

@@ -5,9 +5,9 @@ import logging
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.errors import UserError, counted
 from multiceleba.benchmark.splits import SPLITS, in_later_split
 from multiceleba.datasets.request import Overlap
-from multiceleba.errors import UserError, counted
 from multiceleba.sources.duplicates import content_keys
 from multiceleba.sources.images import FoundImages
 

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.errors import UserError, counted
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.groups import Grouping
 from multiceleba.benchmark.ids import read_listed
@@ -18,7 +19,6 @@ from multiceleba.datasets import overlap
 from multiceleba.datasets.biases import choose_biases
 from multiceleba.datasets.data_set import DataSet
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError, counted
 from multiceleba.sources.images import FoundImages, ImageSource, open_images
 
 log = logging.getLogger(__name__)

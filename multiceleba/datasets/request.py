@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-from multiceleba.errors import UserError
-from multiceleba.names import listed
+from multiceleba._util.errors import UserError
+from multiceleba._util.names import listed
 
 Overlap = Literal["drop", "keep"]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from multiceleba._util.files import to_json
+from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.datasets.celeba.download import HOME_PAGE
-from multiceleba.files import to_json
-from multiceleba.names import OFFICIAL
 
 _TABLE = "labels.parquet"
 _CITATION = (

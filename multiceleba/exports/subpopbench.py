@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.delimited import inert_path
 from multiceleba.benchmark.benchmark import Split
-from multiceleba.tabular import inert_path
 
 
 def write(splits: list[Split], folder: Path) -> None:

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import PathLike, resolve_root
+from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Biases
-from multiceleba.errors import UserError
-from multiceleba.files import PathLike, resolve_root
 from multiceleba.loading.meta import Meta
 from multiceleba.loading.read_order import ReadOrder
-from multiceleba.names import OFFICIAL
-from multiceleba.scoring.matching import match_predictions
-from multiceleba.scoring.scores import RESAMPLES, Report, score
+from multiceleba.predictions.matching import match_predictions
+from multiceleba.scoring.report import Report
+from multiceleba.scoring.scores import score
 
 if TYPE_CHECKING:
     import torch
@@ -50,33 +51,31 @@ class MultiCelebA:
             opened = load_or_build(benchmark, resolve_root(root))
         else:
             opened = store.load(benchmark, root)
-        self.split = opened.split(split, biases)
-        self.transform = transform
-        self.classes = list(self.split.grouping.target.values)
-        self.biases = list(self.split.grouping.bias_names)
-        self.groups = self.split.grouping.groups
-        self._read_order = ReadOrder(len(self.split))
+        self._split = opened.split(split, biases)
+        self.split, self.transform = self._split.name, transform
+        self.classes = list(self._split.grouping.target.values)
+        self.biases = list(self._split.grouping.bias_names)
+        self.groups = self._split.grouping.group_names
+        self._read_order = ReadOrder(len(self._split))
 
     def __len__(self) -> int:
-        return len(self.split)
+        return len(self._split)
 
     def __getitem__(self, index: int) -> tuple[Any, int, Meta]:
-        split, row = self.split, range(len(self))[index]
+        split, row = self._split, range(len(self))[index]
         image = split.images[row]
         self._read_order.note(row)
-        meta = Meta(row, int(split.groups[row]), int(split.cells[row]), split.bias_values[row].copy())
+        meta = Meta(row, int(split.group_ids[row]), int(split.cells[row]), split.bias_values[row].copy())
         return image if self.transform is None else self.transform(image), int(split.targets[row]), meta
 
     def __repr__(self) -> str:
-        title = self.split.benchmark.record.title
-        return (
-            f"MultiCelebA({title}, {self.split.name}, {len(self):,} images, biases {','.join(self.biases)})"
-        )
+        title = self._split.benchmark.record.title
+        return f"MultiCelebA({title}, {self.split}, {len(self):,} images, biases {','.join(self.biases)})"
 
     @cached_property
     def metadata(self) -> pd.DataFrame:
         """In item order: `image_id`, `target`, a column per bias, `group` (such as "GC") and `cell`."""
-        return self.split.metadata()
+        return self._split.metadata()
 
     def loader(
         self,
@@ -112,22 +111,21 @@ class MultiCelebA:
         if sampler is not None and (balanced or shuffle):
             raise UserError("A sampler decides the order, so leave out `balanced` and `shuffle`.")
         if sampler is None:
-            shuffle = self.split.name == "train" if shuffle is None else shuffle
-            sampler = EpochSampler(self.split, balanced, seed) if balanced or shuffle else range(len(self))
-        return Loader(self.split, sampler, batch_size, size, device, drop_last, self._read_order)
+            shuffle = self.split == "train" if shuffle is None else shuffle
+            sampler = EpochSampler(self._split, balanced, seed) if balanced or shuffle else range(len(self))
+        return Loader(self._split, sampler, batch_size, size, device, drop_last, self._read_order)
 
-    def evaluate(self, *predictions: Any, rows: Any = None, resamples: int = RESAMPLES) -> Report:
+    def evaluate(self, *predictions: Any, rows: Any = None, resamples: int | None = None) -> Report:
         """Score one run, or several seeds of a method.
 
         Each run is a class or a row of scores for every item in order (array, list or tensor), or a
         DataFrame, Series, dict or file that has image ids. For predictions in another order, such as a
-        shuffled pass's, `rows` has each one's `meta.row`.
+        shuffled pass's, `rows` has each one's `meta.row`. `resamples` has no effect: intervals are computed.
         """
         if not predictions:
             raise UserError("Pass the predictions to score.")
         was_shuffled = self._read_order.is_shuffled
         return score(
-            self.split,
-            [match_predictions(run, self.split, rows, was_shuffled) for run in predictions],
-            resamples,
+            self._split,
+            [match_predictions(run, self._split, rows, was_shuffled) for run in predictions],
         )

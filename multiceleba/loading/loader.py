@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 import torch
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
-from multiceleba.errors import UserError
 from multiceleba.loading.meta import Meta
 from multiceleba.loading.pixels import decoding_threads
 from multiceleba.loading.read_order import ReadOrder
@@ -73,6 +73,12 @@ class Loader:
 
     def _batch(self, rows: np.ndarray, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Meta]:
         split = self._split
-        labels = (split.targets[rows], rows, split.groups[rows], split.cells[rows], split.bias_values[rows])
+        labels = (
+            split.targets[rows],
+            rows,
+            split.group_ids[rows],
+            split.cells[rows],
+            split.bias_values[rows],
+        )
         targets, *meta = (to_device(array, self._source.device) for array in labels)
         return self._source.finish(pixels, train=True), targets, Meta(*meta)

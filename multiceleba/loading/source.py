@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
-from multiceleba.errors import UserError
 from multiceleba.loading.augment import Augmentation
 from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
 from multiceleba.loading.preprocess import Preprocess

@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 from torch.utils.data import Dataset
 
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import PathLike
+from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Biases
 from multiceleba.benchmark.splits import SPLITS
-from multiceleba.errors import UserError
-from multiceleba.files import PathLike
-from multiceleba.names import OFFICIAL
 from multiceleba.scoring.metrics import cell_weights, metric_value, train_cell_sizes
 
 Item = tuple[Any, torch.Tensor, torch.Tensor]

@@ -1,1 +1,1 @@
-"""Results for people to read: terminal tables, plots and pages."""
+"""A build and its analysis for people to read: terminal tables and plots."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from multiceleba._util.errors import counted
+from multiceleba._util.text import paragraphs, printable, table
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.splits import SPLITS
-from multiceleba.errors import counted
-from multiceleba.reports.text import paragraphs, printable, table
 
 _TINY = 20
 
@@ -21,7 +21,7 @@ def format_cells(benchmark: Benchmark) -> str:
         for cell in range(grouping.num_cells)
     ]
     rows.append(["all", "", *(int(column.sum()) for column in sizes.values())])
-    by_group = np.bincount(grouping.cell_groups, full, len(grouping.groups))
+    by_group = np.bincount(grouping.cell_groups, full, len(grouping.group_names))
     shares = ", ".join(
         f"{name} {by_group[~conflicts].sum() / full.sum():.1%}"
         for name, conflicts in zip(grouping.bias_names, grouping.conflicts.T, strict=True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from multiceleba._util.text import paragraphs, printable, table
 from multiceleba.benchmark.record import both_names
-from multiceleba.reports.text import paragraphs, printable, table
 from multiceleba.shortcuts.analysis import Analysis
 from multiceleba.shortcuts.screen import Screened
 

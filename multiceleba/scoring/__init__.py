@@ -1,1 +1,1 @@
-"""Prediction files, metrics, intervals and leaderboard entries."""
+"""Metrics, their intervals, and the report."""

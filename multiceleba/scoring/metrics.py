@@ -30,9 +30,11 @@ def cell_weights(
         weights = np.where(chosen[grouping.cell_groups], filled / group_sizes[grouping.cell_groups], 0)
         return mean(weights, whole_groups[chosen].all())
 
-    numbers = np.arange(len(grouping.groups))
+    numbers = np.arange(len(grouping.group_names))
     if grouping.biases:
-        yield from ((name, mean_of_groups(numbers == group)) for group, name in enumerate(grouping.groups))
+        yield from (
+            (name, mean_of_groups(numbers == group)) for group, name in enumerate(grouping.group_names)
+        )
     yield from dict.fromkeys((grouping.mean_metric, "worst"), mean(filled, whole_groups.all())).items()
     indist = mean(train_sizes * filled, ~lacking[grouping.pooled_cells[train_sizes > 0]].any())
     yield "indist", indist

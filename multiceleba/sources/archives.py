@@ -6,8 +6,8 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from multiceleba.errors import UserError
-from multiceleba.files import check_size, new_file
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import check_size, new_file
 
 MAX_LIST_BYTES = 512 << 20
 """The size limit of a data set's label files."""

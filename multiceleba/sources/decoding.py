@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from multiceleba.errors import UserError
+from multiceleba._util.errors import UserError
 
 _PILLOWS_ERRORS = (OSError, EOFError, SyntaxError, ValueError, TypeError, IndexError, struct.error)
 _FIRST_FRAME_IS_THE_PICTURE = ("MPO", "PSD")  # The others are a camera's previews and depth maps, or layers.

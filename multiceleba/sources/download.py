@@ -7,8 +7,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from multiceleba.errors import UserError
-from multiceleba.locks import lock
+from multiceleba._util.errors import UserError
+from multiceleba._util.locks import lock
 from multiceleba.sources.hub import HubFile, from_hub, is_offline, recover_part
 from multiceleba.sources.mirrors import CannotResume, from_server
 from multiceleba.sources.watch import SourceFailed, Watch

@@ -8,7 +8,7 @@ from contextlib import suppress
 from PIL import Image
 from tqdm import tqdm
 
-from multiceleba.errors import UserError
+from multiceleba._util.errors import UserError
 from multiceleba.sources.decoding import decode_image
 from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource
 

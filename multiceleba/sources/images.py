@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from multiceleba.errors import UserError
+from multiceleba._util.errors import UserError
 from multiceleba.sources.decoding import decode_image
 
 ZIP_COLUMNS = ["zip_offset", "zip_size", "zip_crc"]

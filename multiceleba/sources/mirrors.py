@@ -13,7 +13,7 @@ import requests
 from requests.adapters import Retry
 from tqdm import tqdm
 
-from multiceleba.files import is_web_page
+from multiceleba._util.files import is_web_page
 from multiceleba.sources.watch import PATIENCE_SECONDS, SourceFailed, Watch
 
 CHUNK_BYTES = 1 << 16  # A cut connection loses the unfinished chunk.

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from multiceleba.errors import UserError
-from multiceleba.files import existing, read_limited, unpacked
-from multiceleba.names import fold
+from multiceleba._util.delimited import read_table
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import existing, read_limited, unpacked
+from multiceleba._util.names import fold
 from multiceleba.sources.archives import MAX_LIST_BYTES, extract, tar_as_zip, zip_members
 from multiceleba.sources.images import FoundImages, index_folder, index_zip
-from multiceleba.tabular import read_table
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 ARCHIVE_ENDINGS = (".zip", *_TAR_ENDINGS)

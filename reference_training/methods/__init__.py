@@ -4,12 +4,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from multiceleba.errors import UserError, unknown_name
-from multiceleba.names import module_summaries
-from reference_training import user_files
+from multiceleba._util.errors import UserError, unknown_name
+from multiceleba._util.names import module_summaries
+from reference_training.user_code import files as user_files
 
 if TYPE_CHECKING:
-    from reference_training.method import Method
+    from reference_training.engine.method import Method
 
 WeightRule = Literal["moo", "fixed", "losses", "gradient", "mgda", "gradnorm", "moco"]
 ALIASES = {"recommended": "logit-adjustment"}
@@ -22,7 +22,7 @@ def summaries() -> dict[str, str]:
 
 def find(name: str) -> "type[Method]":
     """A built-in method, or the one that a Python file defines."""
-    from reference_training.method import Method
+    from reference_training.engine.method import Method
 
     spelt = name.lower().replace("_", "-")
     if name.endswith(".py"):

@@ -8,18 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reference_training.config import Count, Fraction, NonNegative, Positive
-from reference_training.examples import Batch
-from reference_training.method import Method, Stage, descend
+from reference_training.config.schema import Count, Fraction, NonNegative, Positive
+from reference_training.data.split import Batch
+from reference_training.engine.method import Method, Stage, descend
+from reference_training.engine.schedule import unscheduled
 from reference_training.parts.contrastive import nt_xent, projection_head
 from reference_training.parts.stargan import Critic, Generator, critic_loss, generator_loss
-from reference_training.schedule import unscheduled
 
 _TRANSLATOR_BATCH, _CRITIC_STEPS = 16, 5
 
 
 @dataclass
-class CDvG(Method):
+class CDvG(Method, name="cdvg"):
     """Settings of cdvg, and of its StarGAN translator."""
 
     translator_steps: Count = 200_000

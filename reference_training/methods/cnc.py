@@ -9,13 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reference_training.config import Count, Fraction, Positive
-from reference_training.examples import Batch, Sampler
-from reference_training.method import Method, Stage
+from reference_training.config.schema import Count, Fraction, Positive
+from reference_training.data.split import Batch, Sampler
+from reference_training.engine.method import Method, Stage
 
 
 @dataclass
-class CnC(Method):
+class CnC(Method, name="cnc"):
     """Settings of cnc. A step has as many tuples of four sets as fit in batch_size."""
 
     first_epochs: Positive = 1.0

@@ -6,16 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from multiceleba.errors import UserError
-from reference_training.config import NonNegative
-from reference_training.examples import Batch, Sampler, end_to_end
-from reference_training.method import Method, descend
+from multiceleba._util.errors import UserError
+from reference_training.config.schema import NonNegative
+from reference_training.data.split import Batch, Sampler, end_to_end
+from reference_training.engine.method import Method, descend
 
 _EPSILON = 1e-6
 
 
 @dataclass
-class DebiAN(Method):
+class DebiAN(Method, name="debian"):
     """Settings of debian."""
 
     balance: NonNegative = 1.0

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reference_training.config import Count
-from reference_training.examples import Examples
-from reference_training.method import Method, Stage
-from reference_training.sparse_head import fit_sparse_head, install_head, standardisation
+from reference_training.config.schema import Count
+from reference_training.data.split import Examples
+from reference_training.engine.method import Method, Stage
+from reference_training.parts.sparse_head import fit_sparse_head, install_head, standardisation
 
 STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 CLASS_WEIGHTS = (2, 3, 10, 100, 300, 1000)
@@ -20,7 +20,7 @@ Setting = tuple[float, tuple[int, ...]]
 
 
 @dataclass
-class DFR(Method):
+class DFR(Method, name="dfr"):
     """Settings of dfr. The penalty is tuned on validation's worst cell."""
 
     fits: Count = 10

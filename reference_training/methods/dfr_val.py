@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from reference_training.config import Count
+from reference_training.config.schema import Count
 from reference_training.methods.dfr import DFR
-from reference_training.sparse_head import standardisation
+from reference_training.parts.sparse_head import standardisation
 
 
 @dataclass
-class DFRValidation(DFR):
+class DFRValidation(DFR, name="dfr-val"):
     """Settings of dfr-val. The penalty is tuned on one half of validation against the other."""
 
     fits: Count = 20

@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reference_training.config import Fraction, NonNegative
-from reference_training.examples import Batch
-from reference_training.method import Method, descend
+from reference_training.config.schema import Fraction, NonNegative
+from reference_training.data.split import Batch
+from reference_training.engine.method import Method, descend
 from reference_training.parts.difficulty import Difficulty, generalised_cross_entropy
 
 
 @dataclass
-class DisEnt(Method):
+class DisEnt(Method, name="disent"):
     """Settings of disent. Its model has two backbones."""
 
     gce_q: Fraction = 0.7

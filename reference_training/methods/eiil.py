@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from reference_training.config import Positive
-from reference_training.method import Stage
-from reference_training.parts.robust import Robust
+from reference_training.config.schema import Positive
+from reference_training.engine.method import Stage
+from reference_training.methods._robust import Robust
 
 
 @dataclass
-class EIIL(Robust):
+class EIIL(Robust, name="eiil"):
     """Settings of eiil."""
 
     first_epochs: Positive = 1.0

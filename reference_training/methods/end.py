@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reference_training.config import NonNegative
-from reference_training.examples import Batch
-from reference_training.method import Method
+from reference_training.config.schema import NonNegative
+from reference_training.data.split import Batch
+from reference_training.engine.method import Method
 from reference_training.parts.contrastive import equal_pairs, similarities
 
 
 @dataclass
-class EnD(Method):
+class EnD(Method, name="end"):
     """Settings of end. Both terms are summed over the biases."""
 
     disentangling: NonNegative = 1.0

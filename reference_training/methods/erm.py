@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from reference_training.method import Method
+from reference_training.engine.method import Method
 
 
 @dataclass
-class ERM(Method):
+class ERM(Method, name="erm"):
     # The paper exempts ERM from selection by the worst group, which would use bias labels.
     presets = {
         "paper": {"lr": 1e-3, "weight_decay": 1e-4, "select": "last"},

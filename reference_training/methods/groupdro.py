@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from reference_training.config import DECAYED_SGD
-from reference_training.examples import GroupBy
-from reference_training.parts.robust import Robust
+from reference_training.config.schema import DECAYED_SGD
+from reference_training.data.split import GroupBy
+from reference_training.methods._robust import Robust
 
 
 @dataclass
-class GroupDRO(Robust):
+class GroupDRO(Robust, name="groupdro"):
     """Settings of groupdro."""
 
     grouping: GroupBy = "cell"

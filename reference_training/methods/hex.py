@@ -6,16 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from multiceleba.errors import UserError
-from reference_training.config import Positive, SeveralCount
-from reference_training.examples import Batch
-from reference_training.method import Method, descend
+from multiceleba._util.errors import UserError
+from reference_training.config.schema import Positive, SeveralCount
+from reference_training.data.split import Batch
+from reference_training.engine.method import Method, descend
 
 _TEXTURE_FEATURES = 32
 
 
 @dataclass
-class HEX(Method):
+class HEX(Method, name="hex"):
     """Settings of hex. Its texture branch sees no colour."""
 
     grey_levels: SeveralCount = 16

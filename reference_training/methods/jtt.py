@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reference_training.config import Count, Positive
-from reference_training.method import Method, Stage
+from reference_training.config.schema import Count, Positive
+from reference_training.engine.method import Method, Stage
 
 log = logging.getLogger("multiceleba.train")
 
 
 @dataclass
-class JTT(Method):
+class JTT(Method, name="jtt"):
     """Settings of jtt. Mistakes are found in a separate pass, in evaluation mode."""
 
     first_epochs: Positive = 1.0

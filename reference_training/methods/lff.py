@@ -5,14 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
-from reference_training.config import Config, Fraction
-from reference_training.examples import Batch
-from reference_training.method import Method, descend
+from reference_training.config.schema import Config, Fraction
+from reference_training.data.split import Batch
+from reference_training.engine.method import Method, descend
 from reference_training.parts.difficulty import BiasedTwin
 
 
 @dataclass
-class LfF(Method):
+class LfF(Method, name="lff"):
     """Settings of lff, which follows the authors' code."""
 
     gce_q: Fraction = 0.7

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from reference_training.config import DECAYED_SGD, Fraction, Positive
-from reference_training.examples import Batch, Sampler, stream
-from reference_training.method import Method
+from reference_training.config.schema import DECAYED_SGD, Fraction, Positive
+from reference_training.data.split import Batch, Sampler, stream
+from reference_training.engine.method import Method
 
 
 @dataclass
-class LISA(Method):
+class LISA(Method, name="lisa"):
     """Settings of lisa. The network sees batch_size mixed images in a step."""
 
     mixing: Literal["mixup", "cutmix"] = "mixup"

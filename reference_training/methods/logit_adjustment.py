@@ -10,15 +10,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from reference_training.config import Fraction, NonNegative
-from reference_training.examples import Batch, Sampler
-from reference_training.method import Method
+from reference_training.config.schema import Fraction, NonNegative
+from reference_training.data.split import Batch, Sampler
+from reference_training.engine.method import Method
 
 _EMPTY_CELL_SIZE = 0.5  # Rarer than any cell with an image, but not impossible.
 
 
 @dataclass
-class LogitAdjustment(Method):
+class LogitAdjustment(Method, name="logit-adjustment"):
     """Settings of logit-adjustment."""
 
     strength: NonNegative = 1.0

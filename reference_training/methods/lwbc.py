@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reference_training.config import Count, Fraction, Positive
-from reference_training.examples import Batch
-from reference_training.method import Method, Stage, descend
+from reference_training.config.schema import Count, Fraction, Positive
+from reference_training.data.split import Batch
+from reference_training.engine.method import Method, Stage, descend
 from reference_training.parts.byol import BYOL
 
 _HIDDEN = 256
@@ -27,7 +27,7 @@ _AUTHORS: dict[str, Any] = {
 
 
 @dataclass
-class LWBC(Method):
+class LWBC(Method, name="lwbc"):
     """Settings of lwbc. The backbone is frozen, and only heads are trained with labels."""
 
     byol_epochs: Positive = 250.0

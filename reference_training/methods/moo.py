@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import torch
 
-from multiceleba.errors import UserError
-from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD, Config, Count, NonNegative
-from reference_training.examples import Batch, GroupBy, Sampler
-from reference_training.method import Method
+from multiceleba._util.errors import UserError
+from reference_training.config.schema import AVERAGED_ADAMW, DECAYED_SGD, Config, Count, NonNegative
+from reference_training.data.split import Batch, GroupBy, Sampler
+from reference_training.engine.method import Method
 from reference_training.methods import WeightRule
 from reference_training.weighting.base import Weighting
 from reference_training.weighting.gradnorm import GradNormWeighting
@@ -19,7 +19,7 @@ from reference_training.weighting.moo import MOOWeighting
 
 
 @dataclass
-class MOO(Method):
+class MOO(Method, name="moo"):
     """Settings of moo, with the ablations of the paper's Tables 7 to 9."""
 
     rule: WeightRule = "moo"

@@ -9,15 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reference_training.config import Count, Fraction, NonNegative, Positive
-from reference_training.examples import Batch
-from reference_training.method import Method, Stage, descend
+from reference_training.config.schema import Count, Fraction, NonNegative, Positive
+from reference_training.data.split import Batch
+from reference_training.engine.method import Method, Stage, descend
 
 _PARTITION_BATCH, _PARTITION_LR, _SLOPE_WEIGHT = 512, 1e-4, 10
 
 
 @dataclass
-class PGI(Method):
+class PGI(Method, name="pgi"):
     """Settings of pgi."""
 
     first_epochs: Positive = 1.0

@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reference_training.config import NonNegative, Positive
-from reference_training.examples import Batch
-from reference_training.method import Method, descend
+from reference_training.config.schema import NonNegative, Positive
+from reference_training.data.split import Batch
+from reference_training.engine.method import Method, descend
 
 
 @dataclass
-class ReBias(Method):
+class ReBias(Method, name="rebias"):
     """Settings of rebias."""
 
     bias_model: str = "bagnet18"

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reference_training.config import Positive
-from reference_training.examples import Batch
-from reference_training.method import descend
+from reference_training.config.schema import Positive
+from reference_training.data.split import Batch
+from reference_training.engine.method import descend
+from reference_training.methods._selective_mixup import SelectiveMixup
 from reference_training.parts.contrastive import equal_pairs, log_chances, pair_loss, projection_head
-from reference_training.parts.selective_mixup import SelectiveMixup
 
 
 @dataclass
-class SelecMix(SelectiveMixup):
+class SelecMix(SelectiveMixup, name="selecmix"):
     """Settings of selecmix. For the variant with bias labels, see selecmix-labels."""
 
     temperature: Positive = 0.2

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reference_training.examples import Batch
-from reference_training.parts.selective_mixup import SelectiveMixup
+from reference_training.data.split import Batch
+from reference_training.methods._selective_mixup import SelectiveMixup
 
 
 @dataclass
-class SelecMixLabels(SelectiveMixup):
+class SelecMixLabels(SelectiveMixup, name="selecmix-labels"):
     """Settings of selecmix-labels. With several biases, the partner differs, or agrees, in the most."""
 
     uses_bias_labels = True

@@ -9,14 +9,14 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from reference_training.config import NonNegative, Positive
-from reference_training.examples import Batch, end_to_end
-from reference_training.method import Method, Stage, descend
+from reference_training.config.schema import NonNegative, Positive
+from reference_training.data.split import Batch, end_to_end
+from reference_training.engine.method import Method, Stage, descend
 from reference_training.parts.contrastive import equal_pairs, log_chances, pair_loss, similarities
 
 
 @dataclass
-class SoftCon(Method):
+class SoftCon(Method, name="softcon"):
     """Settings of softcon. A step has batch_size plain images, and two views of half as many others."""
 
     bias_model: str = "bagnet18"

@@ -11,16 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reference_training.config import Fraction, Positive, SeveralCount
-from reference_training.examples import Batch
-from reference_training.method import Stage, descend
-from reference_training.parts.robust import Robust
+from reference_training.config.schema import Fraction, Positive, SeveralCount
+from reference_training.data.split import Batch
+from reference_training.engine.method import Stage, descend
+from reference_training.methods._robust import Robust
 
 _CHECKS_PER_FOLD = 4
 
 
 @dataclass
-class SSA(Robust):
+class SSA(Robust, name="ssa"):
     """Settings of ssa. Half of validation fits the bias predictors, and half chooses their weights."""
 
     folds: SeveralCount = 3

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reference_training.config import DECAYED_SGD
-from reference_training.examples import GroupBy, Sampler, stream
-from reference_training.method import Method
+from reference_training.config.schema import DECAYED_SGD
+from reference_training.data.split import GroupBy, Sampler, stream
+from reference_training.engine.method import Method
 
 
 @dataclass
-class SUBG(Method):
+class SUBG(Method, name="subg"):
     """Settings of subg. Groups without images do not count as the smallest."""
 
     grouping: GroupBy = "cell"

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from reference_training.config import DECAYED_SGD
-from reference_training.examples import GroupBy, Sampler
-from reference_training.method import Method
+from reference_training.config.schema import DECAYED_SGD
+from reference_training.data.split import GroupBy, Sampler
+from reference_training.engine.method import Method
 
 
 @dataclass
-class Upsampling(Method):
+class Upsampling(Method, name="upsampling"):
     """Settings of upsampling."""
 
     grouping: GroupBy = "cell"

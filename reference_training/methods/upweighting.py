@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from reference_training.config import AVERAGED_ADAMW, DECAYED_SGD
-from reference_training.examples import Batch, GroupBy
-from reference_training.method import Method
+from reference_training.config.schema import AVERAGED_ADAMW, DECAYED_SGD
+from reference_training.data.split import Batch, GroupBy
+from reference_training.engine.method import Method
 
 
 @dataclass
-class Upweighting(Method):
+class Upweighting(Method, name="upweighting"):
     """Settings of upweighting. The weights average to the number of groups, which scales the gradient."""
 
     grouping: GroupBy = "cell"

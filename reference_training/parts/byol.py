@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reference_training.models import Classifier, move_average
+from reference_training.networks.classifier import Classifier, move_average
 
 _HIDDEN, _OUTPUT, _DECAY = 512, 128, 0.99
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reference_training.examples import Batch, Examples
+from reference_training.data.split import Batch, Examples
 
 
 class Difficulty(nn.Module):

@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from multiceleba._util.errors import UserError, counted
+from multiceleba._util.files import from_json, read_limited
 from multiceleba.benchmark.benchmark import Benchmark
-from multiceleba.errors import UserError, counted
-from multiceleba.files import from_json, read_limited
-from multiceleba.scoring.entries import Description, ranking_split, read_entry, write_entry
-from multiceleba.scoring.matching import match_predictions
-from reference_training.submission import describe_runs
+from multiceleba.board.entries import Description, ranking_split, read_entry, write_entry
+from multiceleba.predictions.matching import match_predictions
+from reference_training.runs.submission import describe_runs
 from reference_training.sweeps.search import Outcome
 
 log = logging.getLogger("multiceleba.sweep")

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from multiceleba import cli
+from multiceleba._util import cli
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark import store
-from multiceleba.errors import UserError
 from reference_training import methods
-from reference_training.identity import identify
-from reference_training.loop import DivergedError
-from reference_training.run_folder import RunFolder
-from reference_training.settings import resolve
-from reference_training.training import train
+from reference_training.config.resolve import resolve
+from reference_training.engine.loop import DivergedError
+from reference_training.runs.folder import RunFolder
+from reference_training.runs.identity import identify
+from reference_training.runs.train import train
 
 _DIVERGED = "diverged.log"
 

@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, field
 from itertools import product
 from typing import Any
 
+from multiceleba._util.errors import UserError
+from multiceleba._util.names import OFFICIAL
 from reference_training import methods
-from reference_training.config import Config, search_ranges
-from reference_training.method import Method
-from reference_training.settings import resolve
+from reference_training.config.resolve import resolve
+from reference_training.config.schema import Config, search_ranges
+from reference_training.engine.method import Method
 
 _METHODS_OF_TABLES = {
     "1": "erm lff jtt debian upsampling upweighting groupdro subg lisa dfr moo",
@@ -55,6 +57,13 @@ class Variant:
         for point in (*recipes, *grid):
             distinct.setdefault(tuple((defaults | point).values()), fixed | point)
         return list(distinct.values())[:count]
+
+
+def table_settings(table: str | None, data_set: str | None) -> dict[str, Any]:
+    if table == "4" and data_set != "multi-color-mnist":
+        raise UserError("Table 4 is on Multi-Color MNIST. Build that, and name it with --benchmark.")
+    # The paper trains with two biases, whichever this copy was built with.
+    return {"biases": "gender,age"} if table and data_set == OFFICIAL else {}
 
 
 def table_variants(table: str, preset: str, data_set: str | None = None) -> list[Variant]:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from multiceleba._util.text import paragraphs, table
 from multiceleba.benchmark.benchmark import Split
-from multiceleba.reports.scores import format_spread
-from multiceleba.reports.text import paragraphs, table
-from multiceleba.scoring.matching import match_predictions
+from multiceleba.predictions.matching import match_predictions
 from multiceleba.scoring.metrics import point_metrics
+from multiceleba.scoring.report import format_spread
 from multiceleba.scoring.scores import score
 from reference_training.sweeps.search import Outcome
 
 
 def format_outcomes(outcomes: Sequence[Outcome], test: Split, fixed: set[str]) -> str:
-    groups, record = test.grouping.groups, test.benchmark.record
+    groups, record = test.grouping.group_names, test.benchmark.record
     usual = [
         "indist",
         *(groups if len(groups) <= 4 else groups[-1:]),
@@ -30,7 +30,7 @@ def format_outcomes(outcomes: Sequence[Outcome], test: Split, fixed: set[str]) -
             for job in outcome.runs
             if outcome.is_complete
         ]
-        estimates = score(test, runs, resamples=1).metrics if runs else {}
+        estimates = score(test, runs).metrics if runs else {}
         changes = {
             k: v for k, v in outcome.settings.items() if k not in fixed | outcome.variant.settings.keys()
         }

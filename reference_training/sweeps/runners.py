@@ -15,7 +15,7 @@ from queue import SimpleQueue
 
 import torch
 
-from multiceleba.errors import UserError
+from multiceleba._util.errors import UserError
 from reference_training.sweeps.job import Job
 
 log = logging.getLogger("multiceleba.sweep")

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from multiceleba._util.files import to_json
 from multiceleba.benchmark.benchmark import Benchmark
-from multiceleba.files import to_json
 from reference_training import methods
-from reference_training.identity import identify
-from reference_training.run_record import Identity
-from reference_training.selection import Candidate, ranked
-from reference_training.settings import plain_settings
+from reference_training.config.resolve import plain_settings
+from reference_training.engine.selection import Candidate, ranked
+from reference_training.runs.identity import identify
+from reference_training.runs.record import Identity
 from reference_training.sweeps.job import Job
 from reference_training.sweeps.plan import Variant
 

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.forward_ad import dual_level, make_dual, unpack_dual
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 Tensors = dict[str, Tensor]
@@ -34,7 +34,7 @@ class OutputTangent:
 
         def tangent(parameters: Tensors, directions: Tensors, buffers: Tensors, inputs: Tensor) -> Tensor:
             scratch = {name: buffer.clone() for name, buffer in buffers.items()}
-            with dual_level(), _plain_attention():
+            with dual_level(), sdpa_kernel(SDPBackend.MATH):  # Fused attention has no forward-mode rule.
                 with warnings.catch_warnings():  # torch's first dual tensor trips its own deprecation.
                     warnings.filterwarnings("ignore", "`torch.jit.script")
                     duals = {name: make_dual(parameters[name], directions[name]) for name in parameters}
@@ -133,12 +133,3 @@ def _first_convolution(images: Tensor, weight: Tensor, bias: Tensor | None = Non
 def _parts(dual: Tensor) -> tuple[Tensor, Tensor]:
     value, tangent = unpack_dual(dual)
     return value.detach(), torch.zeros_like(value) if tangent is None else tangent
-
-
-def _plain_attention() -> AbstractContextManager[Any]:
-    """Fused attention kernels have no forward-mode rule."""
-    if torch.__version__ < (2, 3):  # type: ignore[operator]
-        return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_mem_efficient=False)
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-
-    return sdpa_kernel(SDPBackend.MATH)

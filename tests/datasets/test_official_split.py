@@ -74,7 +74,7 @@ def test_the_samples_images_match_their_labels(sample_root, real_celeba, raw_lab
     with zipfile.ZipFile(real_celeba / "img_align_celeba.zip") as archive:
         for row in np.random.default_rng(0).integers(len(data), size=40):
             image_id, (_, target, meta) = data.metadata["image_id"][row], data[row]
-            assert data.split.images.encoded(row) == archive.read(f"img_align_celeba/{image_id}")
+            assert data._split.images.encoded(row) == archive.read(f"img_align_celeba/{image_id}")
             assert [target, *meta.biases] == [
                 raw_labels(image_id, a) for a in ("High_Cheekbones", "Male", "Young")
             ]
@@ -82,7 +82,7 @@ def test_the_samples_images_match_their_labels(sample_root, real_celeba, raw_lab
 
 def test_the_sample_weights_indist_by_the_full_training_set(sample_root, expected):
     test = MultiCelebA(sample_root, "test")
-    report = test.evaluate(1 - test.metadata["gender"], resamples=10)
+    report = test.evaluate(1 - test.metadata["gender"])
     assert report["indist"] == pytest.approx(
         expected["test_scores"]["gender,age"]["not Male"]["indist"], abs=1e-4
     )

@@ -18,8 +18,8 @@ from multiceleba.benchmark import store
 from multiceleba.datasets import published
 from multiceleba.datasets.published import waterbirds
 from reference_training import methods
-from reference_training.run_folder import RunFolder
-from reference_training.settings import resolve
+from reference_training.config.resolve import resolve
+from reference_training.runs.folder import RunFolder
 from tests import miniatures
 
 CELL_SIZES = {  # train, val, test
@@ -55,7 +55,7 @@ def build(cli, data):
 def test_it_builds_loads_trains_scores_and_exports(build, cli, name):
     build(name)
     splits = [MultiCelebA(split=split, benchmark=name) for split in ("train", "val", "test")]
-    assert tuple(split.split.cell_sizes.tolist() for split in splits) == CELL_SIZES[name]
+    assert tuple(split._split.cell_sizes.tolist() for split in splits) == CELL_SIZES[name]
     size = published.find(name).preprocessing.size
     assert next(iter(splits[2].loader(2)))[0].shape == (2, 3, size, size)
 
@@ -77,11 +77,11 @@ def test_an_archive_gives_the_same_benchmark(build, data, name, form):
     build(
         name,
         source=shutil.make_archive(
-            "copy", form, data / "deep", Path(unpacked.split.benchmark.record.images.path).name
+            "copy", form, data / "deep", Path(unpacked._split.benchmark.record.images.path).name
         ),
     )
     packed = MultiCelebA(split="test", benchmark=name)
-    assert packed.split.benchmark.record.fingerprint == unpacked.split.benchmark.record.fingerprint
+    assert packed._split.benchmark.record.fingerprint == unpacked._split.benchmark.record.fingerprint
     assert packed[-1][0].tobytes() == unpacked[-1][0].tobytes()
 
 

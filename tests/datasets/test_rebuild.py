@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from multiceleba.benchmark import store
-from multiceleba.scoring.entries import Description, write_entry
-from multiceleba.scoring.ranking import rank
+from multiceleba.board.entries import Description, write_entry
+from multiceleba.board.ranking import rank
 
 
 def without_one_image(rows):

@@ -77,12 +77,10 @@ def test_predictions_from_a_shuffled_pass_need_their_rows(rows, own, kind):
     targets, positions = gathered(shuffle=True)
     with pytest.raises(UserError, match=r"last read in another order.*`rows=`"):
         test.evaluate(targets)
-    assert test.evaluate(targets, rows=positions, resamples=1)["worst"] == 100
+    assert test.evaluate(targets, rows=positions)["worst"] == 100
     targets, _ = gathered(shuffle=False)
     assert [test[row][1] for row in (9, 2)] == targets[[9, 2]].tolist()
-    assert (
-        test.evaluate(targets, resamples=1)["worst"] == copy.deepcopy(test).evaluate(targets)["worst"] == 100
-    )
+    assert test.evaluate(targets)["worst"] == copy.deepcopy(test).evaluate(targets)["worst"] == 100
 
 
 @pytest.mark.parametrize(

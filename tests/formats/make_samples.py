@@ -23,7 +23,8 @@ from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Preprocessing, Record
 from multiceleba.sources.images import ARRAY_COLUMN, ImageSource, index_folder
 from multiceleba.sources.tree import Tree
-from reference_training import checkpoint, loop, train
+from reference_training import train
+from reference_training.engine import checkpoint, loop
 
 SETTINGS = {"model": "pixelnet", "resolution": 4, "batch_size": 8, "steps": 8, "eval_every": 4, "shift": 0}
 SETTINGS |= {"benchmark": "array", "root": ".", "precision": "float32", "lr": 0.01, "select": "last"}

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from multiceleba import MultiCelebA, UserError
+from multiceleba._util.files import BLANK_SEAL, sealed
 from multiceleba.benchmark import store
-from multiceleba.files import BLANK_SEAL, sealed
 from reference_training import load_model, train
-from reference_training.submission import describe_runs
+from reference_training.runs.submission import describe_runs
 
 BOARD = ("--entries", "entries", "--benchmark", "array", "--root", ".")
 

@@ -90,7 +90,7 @@ def test_balanced_sampling_draws_cells_equally(toy):
 
 
 def test_ordinary_sampling_of_the_sample_has_the_full_proportions(sample_root, expected):
-    train = MultiCelebA(sample_root).split
+    train = MultiCelebA(sample_root)._split
     full = np.ravel(list(expected["cell_sizes"]["gender,age"]["train"].values()))
     drawn = np.bincount(train.cells[list(EpochSampler(train, balanced=False, seed=0))])
     assert drawn / drawn.sum() == pytest.approx(full / full.sum(), abs=0.005)

@@ -67,9 +67,9 @@ def test_every_door_gives_the_upright_image_on_white(monkeypatch):
     assert (levels(next(iter(data.loader()))[0]) == padded).all()
     strips = []
     monkeypatch.setattr(sheet, "image_rows_png", lambda rows, title: strips.extend(rows.values()) or b"")
-    sheet.write([data.split], Path())
+    sheet.write([data._split], Path())
     assert [np.array_equal(strip[:, :96], padded) for strip in strips] == [True] * 4
-    imagefolder.write([data.split], Path())
+    imagefolder.write([data._split], Path())
     exported = {json.loads(line)["file_name"] for line in Path("train/metadata.jsonl").read_text().split()}
     assert len(exported) == len(names)
     for name in exported:
@@ -115,7 +115,7 @@ def test_a_large_jpeg_is_decoded_small_and_close_to_the_full_decode(rule, size, 
         blobs.resize((1203, 801), Image.Resampling.BICUBIC).save(name, exif=tags)
     data = own(names, rule, size)
     difference = np.abs(
-        Decoder(data.split, 32).decode(np.array([0])) - Squarer(rule, 32)(data[0][0]).astype(int)
+        Decoder(data._split, 32).decode(np.array([0])) - Squarer(rule, 32)(data[0][0]).astype(int)
     )
     assert data[0][0].size == (801, 1203)
     assert difference.any() == is_reduced

@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import beta, binom
 
 from benchmarks.coverage import Scenario
+from multiceleba.board.ranking import _standings
 from multiceleba.scoring.estimates import Estimator
-from multiceleba.scoring.ranking import _standings
 from multiceleba.scoring.sampling_error import DOWN, UP, CellMeans, Layout, sum_error
 from multiceleba.shortcuts.cues import Preference
 

@@ -11,7 +11,7 @@ from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Record
 from multiceleba.loading.wilds import WildsDataset
 from multiceleba.scoring.metrics import point_metrics
-from multiceleba.scoring.scores import Resampled, score
+from multiceleba.scoring.scores import Comparison, score
 
 
 def benchmark_of(shape, copies, keep=lambda table: table):
@@ -76,8 +76,8 @@ def test_16000_cells_take_little_memory_and_print_their_lowest():
     test = benchmark_of((1000, 2, 2, 2, 2), 1).split("test")
     predicted = np.where(test.cells == 12345, 0, test.targets)
     tracemalloc.start()
-    resampled = Resampled(test, [[predicted], [test.targets]])
-    report, lead = resampled.report(), resampled.lead(0, 1)
+    compared = Comparison(test, [[predicted], [test.targets]])
+    report, lead = compared.report(), compared.lead(0, 1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6

@@ -9,10 +9,10 @@ import pytest
 
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Record
-from multiceleba.scoring.matching import match_predictions
+from multiceleba.predictions.files import predictions_csv
+from multiceleba.predictions.matching import match_predictions
 from multiceleba.scoring.metrics import point_metrics
-from multiceleba.scoring.prediction_files import predictions_csv
-from multiceleba.scoring.scores import Resampled, score
+from multiceleba.scoring.scores import Comparison, score
 
 
 def random_benchmark(rng, classes, biases, size, photos=None):
@@ -61,7 +61,7 @@ def test_metrics_equal_their_definitions_in_pandas(classes, biases):
     for i in range(biases):
         by_letter = groups.groupby(groups.index.str[i]).mean()
         wanted[f"reliance_b{i}"] = by_letter["G"] - by_letter["C"]
-    report = score(test, [predicted], resamples=10)
+    report = score(test, [predicted])
     assert {name: report[name] for name in report.metrics} == pytest.approx(wanted)
 
 
@@ -71,8 +71,8 @@ def test_intervals_cover_the_truth_95_times_in_100(photos):
     rng = np.random.default_rng(0)
     test = random_benchmark(rng, 2, 2, 1500, photos).split("test")
     accuracies = (np.repeat(rng.beta(2, 0.5, 150), 10) if photos else 0.8 for _ in range(300))
-    resampled = Resampled(test, [[noisy(test, accuracy, rng)] for accuracy in accuracies], resamples=600)
-    reports = [resampled.report(method) for method in range(300)]
+    compared = Comparison(test, [[noisy(test, accuracy, rng)] for accuracy in accuracies])
+    reports = [compared.report(method) for method in range(300)]
     for metric, most in {"unbiased": 0.98, "CC": 0.98, "worst": 1}.items():
         assert (
             0.91 <= np.mean([r.metrics[metric].low <= 80 <= r.metrics[metric].high for r in reports]) <= most
@@ -83,15 +83,15 @@ def test_a_cell_with_one_person_proves_nothing_however_many_photos():
     benchmark = random_benchmark(np.random.default_rng(0), 2, 1, 200, photos=1)
     benchmark.table.loc[benchmark.grouping().cells_of(benchmark.table) == 3, "person"] = -5
     test = Benchmark(benchmark.record, benchmark.table).split("test")
-    cell = score(test, [test.targets], resamples=200).settings[0].cells[3].accuracy
+    cell = score(test, [test.targets]).settings[0].cells[3].accuracy
     assert cell.low <= 2.5 < cell.high == 100  # Clopper and Pearson's bound for one in one.
 
 
 def test_intervals_hold_for_small_cells_that_are_often_all_right():
     rng = np.random.default_rng(0)
     test = random_benchmark(rng, 3, 2, 150, photos=None).split("test")
-    resampled = Resampled(test, [[noisy(test, 0.96, rng)] for _ in range(200)], resamples=300)
-    scores = [resampled.report(method).settings[0] for method in range(200)]
+    compared = Comparison(test, [[noisy(test, 0.96, rng)] for _ in range(200)])
+    scores = [compared.report(method).settings[0] for method in range(200)]
     for estimates in zip(
         *((s.cells[0].accuracy, s.metrics["GG"], s.metrics["worst"]) for s in scores), strict=True
     ):
@@ -107,7 +107,7 @@ def test_scores_ignore_the_order_of_rows_and_rise_with_a_corrected_mistake(seed)
     assert np.array_equal(match_predictions(shuffled, test), run)
 
     before = point_metrics(run, test)
-    assert before["worst"] <= min(before[group] for group in test.grouping.groups) <= before["unbiased"]
+    assert before["worst"] <= min(before[group] for group in test.grouping.group_names) <= before["unbiased"]
     assert before["accuracy"] == pytest.approx(100 * np.mean(run == test.targets))
     row = rng.choice(np.flatnonzero(run != test.targets))
     run[row] = test.targets[row]
@@ -119,8 +119,8 @@ def test_the_interval_of_a_lead_covers_the_truth_95_times_in_100():
     rng = np.random.default_rng(0)
     test = random_benchmark(rng, 2, 2, 1500, photos=None).split("test")
     runs = [[noisy(test, accuracy, rng)] for _ in range(150) for accuracy in (0.8, 0.75)]
-    resampled = Resampled(test, runs, resamples=600)
-    leads = [resampled.lead(method, method + 1) for method in range(0, 300, 2)]
+    compared = Comparison(test, runs)
+    leads = [compared.lead(method, method + 1) for method in range(0, 300, 2)]
     for metric in ("unbiased", "CC", "worst"):
         assert np.mean([lead[metric].low <= 5 <= lead[metric].high for lead in leads]) >= 0.91
 
@@ -133,7 +133,7 @@ def test_several_files_are_seeds(toy, toy_root, cli):
     command = ("evaluate", "0.csv", "1.csv", "2.csv", "--root", toy_root, "--benchmark", "toy")
     together = json.loads(cli(*command, "--json"))["metrics"]
     for metric in ("unbiased", "worst"):
-        alone = [score(test, [run], resamples=1)[metric] for run in runs]
+        alone = [score(test, [run])[metric] for run in runs]
         assert (together[metric]["value"], together[metric]["std"]) == pytest.approx(
             (np.mean(alone), np.std(alone, ddof=1))
         )

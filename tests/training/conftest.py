@@ -1,8 +1,5 @@
-from functools import partial
-
 import pytest
 
-from multiceleba.scoring.scores import score
 from tests.training.rig import Rig
 
 
@@ -13,6 +10,5 @@ def rig(monkeypatch):
 
 @pytest.fixture
 def quick_reports(monkeypatch):
-    """Plots and intervals would take most of a tiny run's time."""
-    monkeypatch.setattr("reference_training.run_folder.RunFolder.write_plots", lambda *arguments: None)
-    monkeypatch.setattr("reference_training.training.score", partial(score, resamples=10))
+    """Plots would take most of a tiny run's time."""
+    monkeypatch.setattr("reference_training.runs.folder.RunFolder.write_plots", lambda *arguments: None)

@@ -13,12 +13,12 @@ from torch import nn
 
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Record
-from reference_training import models
-from reference_training.augment import Normalisation
-from reference_training.context import Context
-from reference_training.examples import Batch
-from reference_training.hardware import Hardware
-from reference_training.settings import resolve
+from reference_training.config.resolve import resolve
+from reference_training.data.split import Batch
+from reference_training.data.views import Normalisation
+from reference_training.engine.context import Context
+from reference_training.engine.hardware import Hardware
+from reference_training.networks import classifier as models
 
 PLAIN_SGD = {"optimizer": "sgd", "lr": 0.1, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
 
@@ -55,7 +55,9 @@ class Rig:
         backbone = backbone or (lambda name: (Unchanged(), 2 if x is None else len(x[0])))
         self._patch(models, "make_backbone", lambda name, *_: backbone(name))
         config, method = resolve(kind, "paper", settings)
-        context = Context.open(Benchmark(record, table), config, Hardware(torch.device("cpu")), method)
+        context = Context.open(
+            Benchmark(record, table), config, Hardware(torch.device("cpu")), method.labelled_splits()
+        )
         for examples, part in zip((context.train, context.val), parts, strict=False):
             if part["x"] is not None:
                 inputs = torch.as_tensor(part["x"], dtype=torch.get_default_dtype())
@@ -68,7 +70,7 @@ class Rig:
     def start_on(kind, benchmark, **settings):
         """Start a method on a whole benchmark, with its images and a real network."""
         config, method = resolve(kind, "quick", settings)
-        method.start(Context.open(benchmark, config, Hardware(torch.device("cpu")), method))
+        method.start(Context.open(benchmark, config, Hardware(torch.device("cpu")), method.labelled_splits()))
         return method
 
     @staticmethod

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from reference_training import sparse_head
 from reference_training.methods import dfr, end, lisa
 from reference_training.methods.dfr_val import DFRValidation
 from reference_training.methods.groupdro import GroupDRO
 from reference_training.methods.moo import MOO
+from reference_training.parts import sparse_head
 from tests.training.authors import each_case, load, network, start
 from tests.training.rig import close, tiny_backbone
 

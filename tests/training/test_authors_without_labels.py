@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn, tensor
 
+from reference_training.methods import _selective_mixup as selective_mixup
 from reference_training.methods import cnc, pgi, rebias, selecmix
 from reference_training.methods.debian import DebiAN
 from reference_training.methods.disent import DisEnt
@@ -12,7 +13,6 @@ from reference_training.methods.jtt import JTT
 from reference_training.methods.lff import LfF
 from reference_training.methods.selecmix_labels import SelecMixLabels
 from reference_training.methods.softcon import SoftCon
-from reference_training.parts import selective_mixup
 from tests.training.authors import each_case, load, network, start, tensors, without_statistics
 from tests.training.rig import PLAIN_SGD, Unchanged, close, identity_head, tiny_backbone
 

@@ -12,10 +12,10 @@ from PIL import Image
 from multiceleba.__main__ import main
 from multiceleba.benchmark import store
 from reference_training import methods
-from reference_training.context import Context
-from reference_training.hardware import Hardware
-from reference_training.probe import run_probe
-from reference_training.settings import resolve
+from reference_training.config.resolve import resolve
+from reference_training.engine.context import Context
+from reference_training.engine.hardware import Hardware
+from reference_training.runs.probe import run_probe
 
 TRAIN_SIZES = np.array([[40, 12, 6, 3], [10, 40, 5, 4]])
 
@@ -38,7 +38,7 @@ def places(tmp_path_factory):
 
 def started(benchmark, name, **settings):
     config, method = resolve(methods.find(name), "quick", {"model": "mlp", "resolution": 4} | settings)
-    method.start(Context.open(benchmark, config, Hardware(torch.device("cpu")), method))
+    method.start(Context.open(benchmark, config, Hardware(torch.device("cpu")), method.labelled_splits()))
     return method
 
 

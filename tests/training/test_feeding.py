@@ -7,7 +7,7 @@ from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.augment import flip_and_shift, random_crops
 from multiceleba.loading.source import BatchSource
 from multiceleba.sources.images import ImageFiles
-from reference_training.augment import Normalisation, jitter_colours
+from reference_training.data.views import Normalisation, jitter_colours
 
 
 def test_augmentation_only_mirrors_and_moves():

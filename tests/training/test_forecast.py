@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from reference_training import Method, forecast, train
+from reference_training import Method, train
+from reference_training.engine import forecast
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from reference_training import Method, methods, user_files
-from reference_training.identity import user_code
-from reference_training.run_record import UNKNOWN
+from reference_training import Method, methods
+from reference_training.runs.identity import user_code
+from reference_training.runs.record import UNKNOWN
+from reference_training.user_code import files as user_files
 
 HEAD = "from reference_training import Method\n"
 SCRIPT = f"""{HEAD}import functools, logging, torch
@@ -136,7 +137,7 @@ def test_a_class_counts_as_it_is_in_memory_whatever_its_file_says():
 
 def test_a_class_has_the_same_hash_in_another_process():
     here = user_code(imported("script", SCRIPT).Mine)[0]
-    code = "import script, reference_training.identity as i; print(i.user_code(script.Mine)[0])"
+    code = "import script, reference_training.runs.identity as i; print(i.user_code(script.Mine)[0])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(here)
 
 

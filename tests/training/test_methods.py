@@ -15,8 +15,9 @@ from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
 from multiceleba.datasets import building
 from multiceleba.datasets.request import BuildRequest
-from reference_training import Method, checkpoint, descend, load_model, loop, methods, train
-from reference_training.examples import GroupBy
+from reference_training import Method, descend, load_model, methods, train
+from reference_training.data.split import GroupBy
+from reference_training.engine import checkpoint, loop
 from tests.brief_settings import BRIEF
 
 SMALL = {
@@ -153,7 +154,7 @@ def test_a_method_that_claims_no_bias_labels_cannot_have_them(rig):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in methods.summaries() if not methods.find(name).needs_bias_labels()]
+    "name", [name for name in methods.summaries() if not methods.find(name).labelled_splits()]
 )
 def test_without_bias_labels_their_values_make_no_difference(sparse_root, name):
     options = (

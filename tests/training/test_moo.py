@@ -12,7 +12,7 @@ from multiceleba import UserError
 from multiceleba.benchmark.record import Preprocessing
 from reference_training import MOOWeighting
 from reference_training.methods.moo import MOO
-from reference_training.models import Architecture, Classifier
+from reference_training.networks.classifier import Architecture, Classifier
 from reference_training.weighting.losses import GroupLosses
 from reference_training.weighting.tangent import OutputTangent
 
@@ -86,7 +86,6 @@ def test_forward_mode_stays_close_under_mixed_precision(name):
     assert (forward_mode_slopes(model, images, *labels) - wanted).norm() < 0.1 * wanted.norm()
 
 
-@pytest.mark.skipif(torch.__version__ < (2, 1), reason="compiling needs torch 2.1")
 @pytest.mark.filterwarnings("ignore:::torch")
 def test_the_traced_pass_is_one_graph_and_follows_new_inputs(monkeypatch):
     compile = torch.compile

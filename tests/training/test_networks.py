@@ -9,9 +9,9 @@ import torchvision
 
 from multiceleba import UserError
 from multiceleba.benchmark.record import Preprocessing
-from reference_training.models import Architecture, Classifier
-from reference_training.recompute import recompute_large_activations
-from reference_training.stem import folded_convolution
+from reference_training.networks.classifier import Architecture, Classifier
+from reference_training.networks.recompute import recompute_large_activations
+from reference_training.networks.stem import folded_convolution
 from reference_training.weighting.tangent import OutputTangent
 
 
@@ -60,7 +60,7 @@ def test_a_biased_network_sees_only_patches(name, patch):
 @pytest.fixture
 def plain_and_recomputing(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr("reference_training.recompute._LARGE_INPUT", 0)
+    monkeypatch.setattr("reference_training.networks.recompute._LARGE_INPUT", 0)
     plain = Classifier(Architecture("resnet18", 2, Preprocessing())).double()
     original = copy.deepcopy(plain)
     recompute_large_activations(original)

@@ -18,9 +18,11 @@ import torch
 
 from multiceleba import UserError
 from multiceleba.benchmark import store
-from reference_training import Method, identity, loop, train
-from reference_training.models import read_tensors, write_tensors
-from reference_training.submission import describe_runs
+from reference_training import Method, train
+from reference_training.engine import loop
+from reference_training.networks.classifier import read_tensors, write_tensors
+from reference_training.runs import identity
+from reference_training.runs.submission import describe_runs
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
 TINY = {"model": "mlp", "resolution": 4, "batch_size": 8, "steps": 4, "eval_every": 2, "select": "last"}
@@ -113,7 +115,7 @@ def test_a_checkpoint_outlives_only_an_upgrade_and_the_record_says_so(change, re
 def test_the_same_run_is_handed_back_on_another_machine_but_not_a_class_without_a_file(monkeypatch):
     first = run()
     monkeypatch.setattr("platform.python_version", lambda: "3.99")
-    monkeypatch.setattr("reference_training.hardware.Hardware.__str__", lambda self: "another")
+    monkeypatch.setattr("reference_training.engine.hardware.Hardware.__str__", lambda self: "another")
     assert run() == first
     for _ in range(2):
         run(type("Typed", (Method,), {"__module__": "a_notebook"}), out="typed")

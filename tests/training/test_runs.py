@@ -15,9 +15,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.sources.images import ImageFiles
-from reference_training import load_model, run_folder, train
+from reference_training import load_model, train
+from reference_training.config.resolve import resolve
 from reference_training.methods.moo import MOO
-from reference_training.settings import resolve
+from reference_training.runs import folder as run_folder
 
 
 @pytest.fixture
@@ -151,7 +152,7 @@ def test_a_killed_process_resumes_a_convolutional_network_exactly(toy_root):
         "--optimizer",
         "adamw",
     ]
-    script = "import reference_training.loop as loop, multiceleba.train as train"
+    script = "import reference_training.engine.loop as loop, multiceleba.train as train"
     script += "; loop.CHECKPOINT_SECONDS = 0; train.main()"
     with subprocess.Popen([sys.executable, "-c", script, *arguments, "--out", "killed"]) as process:
         while process.poll() is None and not list(Path("killed").glob("checkpoints/*.safetensors")):

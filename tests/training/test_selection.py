@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from reference_training import Method, load_model, train
-from reference_training.selection import Candidate, ranked, shortlist
+from reference_training.engine.selection import Candidate, ranked, shortlist
 from reference_training.sweeps.search import _validation_score
 
 

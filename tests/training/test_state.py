@@ -19,9 +19,10 @@ import torch
 from torch import nn
 
 from multiceleba import UserError
-from reference_training import Method, checkpoint, descend, loop, train, unscheduled
-from reference_training.state import kinds
-from reference_training.state.snapshot import State
+from reference_training import Method, descend, train, unscheduled
+from reference_training.engine import checkpoint, loop
+from reference_training.engine.state import kinds
+from reference_training.engine.state.snapshot import State
 
 CPU = torch.device("cpu")
 Pair = namedtuple("Pair", "first second")

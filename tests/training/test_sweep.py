@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 from multiceleba import UserError
-from reference_training import Method, loop, methods
-from reference_training.identity import user_code
-from reference_training.run_folder import RunFolder
-from reference_training.settings import resolve
+from reference_training import Method, methods
+from reference_training.config.resolve import resolve
+from reference_training.engine import loop
+from reference_training.runs.folder import RunFolder
+from reference_training.runs.identity import user_code
 from reference_training.sweeps.plan import Variant, table_variants
 
 pytestmark = pytest.mark.usefixtures("quick_reports")

@@ -17,7 +17,7 @@ from reference_training.methods.subg import SUBG
 from reference_training.methods.upsampling import Upsampling
 from reference_training.methods.upweighting import Upweighting
 from reference_training.parts.difficulty import LossHistory
-from reference_training.sparse_head import fit_sparse_head
+from reference_training.parts.sparse_head import fit_sparse_head
 from reference_training.weighting.base import project_on_simplex
 from reference_training.weighting.mgda import min_norm_weights
 from reference_training.weighting.moco import MoCoWeighting

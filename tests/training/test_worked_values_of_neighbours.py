@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn, tensor
 
-from reference_training.examples import Batch
+from reference_training.data.split import Batch
+from reference_training.methods._selective_mixup import partners
 from reference_training.methods.cnc import CnC
 from reference_training.methods.eiil import scale_slopes, split_environments
 from reference_training.methods.end import end_terms
@@ -19,7 +20,6 @@ from reference_training.methods.selecmix_labels import SelecMixLabels
 from reference_training.methods.softcon import SoftCon
 from reference_training.methods.ssa import SSA, accepted
 from reference_training.parts.contrastive import log_chances, nt_xent, pair_loss, similarities
-from reference_training.parts.selective_mixup import partners
 from reference_training.parts.stargan import Critic, Generator
 from tests.training.rig import close, identity_head
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark import store
 from multiceleba.datasets.celeba import download
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
 from multiceleba.sources.images import FoundImages
 from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
 

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from multiceleba.errors import UserError
+from multiceleba._util.errors import UserError
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
 from multiceleba.sources.hub import HubFile
 

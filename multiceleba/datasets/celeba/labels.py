@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from multiceleba._util.delimited import read_table
+from multiceleba._util.errors import UserError, counted
+from multiceleba._util.names import ID_COLUMNS, fold
 from multiceleba.benchmark.record import Attribute
 from multiceleba.benchmark.splits import split_codes
 from multiceleba.datasets.celeba.copies import ATTRIBUTE_LIST, SPLIT_LIST, Copy
-from multiceleba.errors import UserError, counted
-from multiceleba.names import ID_COLUMNS, fold
-from multiceleba.tabular import read_table
 
 ATTRIBUTES = (
     "5_o_Clock_Shadow", "Arched_Eyebrows", "Attractive", "Bags_Under_Eyes", "Bald", "Bangs", "Big_Lips",

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from multiceleba.names import module_summaries
+from multiceleba._util.names import module_summaries
 
 if TYPE_CHECKING:
     from multiceleba.datasets.data_set import DataSet

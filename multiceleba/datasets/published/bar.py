@@ -5,14 +5,14 @@ from pathlib import Path
 import msgspec
 import pandas as pd
 
+from multiceleba._util.delimited import decode_text
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import from_json
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import TEST, TRAIN
 from multiceleba.datasets.data_set import Contents, DataSet
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
-from multiceleba.files import from_json
 from multiceleba.sources.tree import Tree
-from multiceleba.tabular import decode_text
 
 ACTIONS = ("climbing", "diving", "fishing", "racing", "throwing", "pole vaulting")  # DebiAN's order
 

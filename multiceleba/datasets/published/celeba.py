@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.record import Attribute, Preprocessing, Provenance
 from multiceleba.datasets.celeba.copies import IMAGE_SIZE, find_copy
 from multiceleba.datasets.celeba.labels import NAMED_BIASES, read_labels
 from multiceleba.datasets.data_set import Contents, DataSet
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
 
 BLOND = Attribute("Blond_Hair", "Blond_Hair", ("not blond", "blond"), numbers=(-1, 1))
 GENDER = NAMED_BIASES[0]  # Women guide class 1 here too.

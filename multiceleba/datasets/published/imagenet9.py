@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import TEST, TRAIN
 from multiceleba.datasets.data_set import CDVG_SETTINGS, Contents, DataSet
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
 from multiceleba.sources.tree import Tree
 
 SYNSETS = {

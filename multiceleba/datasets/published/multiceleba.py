@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from multiceleba._util.errors import UserError, counted
+from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark.groups import Grouping
 from multiceleba.benchmark.record import Attribute, Preprocessing, Provenance, find_attributes
 from multiceleba.benchmark.subsample import subsample
@@ -18,8 +20,6 @@ from multiceleba.datasets.celeba.copies import IMAGE_SIZE, find_copy
 from multiceleba.datasets.celeba.labels import NAMED_BIASES, TARGET
 from multiceleba.datasets.data_set import Contents, DataSet
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError, counted
-from multiceleba.names import OFFICIAL
 
 PAPER_BIAS_SETS = tuple(tuple(bias.name for bias in NAMED_BIASES[:count]) for count in (2, 3, 4))
 PAPER_SHARE = "0.953"

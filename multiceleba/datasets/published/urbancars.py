@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import TEST, TRAIN, VAL
 from multiceleba.datasets.data_set import Contents, DataSet, numbered
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
 from multiceleba.sources.tree import Tree
 
 BIASES = (

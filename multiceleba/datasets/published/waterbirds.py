@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from multiceleba._util.errors import UserError
+from multiceleba._util.names import fold
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.benchmark.splits import split_codes
 from multiceleba.datasets.data_set import Contents, DataSet, numbered
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.errors import UserError
-from multiceleba.names import fold
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
 from multiceleba.sources.tree import Tree
 

@@ -1,0 +1,1 @@
+"""Errors, files, names, text tables and the command line: plumbing that knows no benchmark."""

@@ -1,0 +1,104 @@
+"""What all commands share: options, parsing, and how a mistake is reported."""
+
+import errno
+import io
+import logging
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from multiceleba._util import process
+from multiceleba._util.errors import UserError, printable_lines
+
+Root = Annotated[
+    Path | None,
+    tyro.conf.arg(
+        metavar="DIR",
+        help="Where benchmarks are stored.",
+        help_behavior_hint="(default: $MULTICELEBA_HOME, else your cache folder)",
+    ),
+]
+BenchmarkName = Annotated[str, tyro.conf.arg(metavar="NAME", help="Which built benchmark to use.")]
+Biases = Annotated[
+    str | None,
+    tyro.conf.arg(
+        metavar="A,B",
+        help="Biases to group by, such as gender,age,mouth.",
+        help_behavior_hint="(default: those it was built with)",
+    ),
+]
+Entries = Annotated[
+    Path | None,
+    tyro.conf.arg(
+        metavar="DIR",
+        help="The folder of entries.",
+        help_behavior_hint="(default: benchmarks/leaderboard/BENCHMARK, with -partial if it is)",
+    ),
+]
+Json = Annotated[bool, tyro.conf.arg(help="Print JSON in place of tables.")]
+
+Command = Callable[..., Any]
+_NO_ROOM = ". Nothing is lost. Make room, or choose another --root or --out, and run it again."
+_NO_RIGHT = ". To write, choose another --root or --out."
+_CURES: dict[int | None, str] = {
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], _NO_ROOM),
+    **dict.fromkeys([errno.EROFS, errno.EACCES], _NO_RIGHT),
+}
+
+
+def run(name: str, command: Command | dict[str, Command], arguments: Sequence[str] | None = None) -> None:
+    """Call `command`, or one of several subcommands, with the parsed command line."""
+    options: dict[str, Any] = {
+        "prog": f"multiceleba {name}",
+        "args": arguments,
+        "config": (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
+    }
+    with reporting():
+        if isinstance(command, dict):
+            tyro.extras.subcommand_cli_from_dict(command, **options)
+        else:
+            tyro.cli(command, **options)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Send progress to standard error, and turn a user's mistake into one message and a failed exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows pipe cannot take every class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Printable())
+    logger = logging.getLogger("multiceleba")
+    if not logger.handlers:  # The demo runs commands within a command.
+        logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    claim = process.ours.set(True)
+    try:
+        yield
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(printable_lines(f"error: {error}{_CURES.get(error.errno, '')}"))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        logger.removeHandler(handler)
+        process.ours.reset(claim)
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
+
+
+def command_line(*arguments: str) -> str:
+    """A command for the user to paste into their shell."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["multiceleba", *arguments])

@@ -1,0 +1,1 @@
+"""The leaderboard: entries, their ranking, and its tables and page."""

@@ -1,0 +1,1 @@
+"""The settings that all methods share, the presets, and resolving them."""

@@ -1,0 +1,115 @@
+"""The settings that all methods share. A method's own settings are the fields of its class."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from multiceleba._util.names import OFFICIAL
+
+Count = Annotated[int, Meta(ge=1)]
+SeveralCount = Annotated[int, Meta(ge=2)]
+Share = Annotated[float, Meta(gt=0, le=1)]
+Positive = Annotated[float, Meta(gt=0)]
+NonNegative = Annotated[float, Meta(ge=0)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Precision = Literal["auto", "float32", "bfloat16"]
+Preset = Literal["paper", "quick"]
+MODEL_FILE = "model.safetensors"
+NEVER_PRETRAINED = ("mlp", "pixelnet", "bagnet18")
+
+
+@dataclass(frozen=True)
+class Config:
+    """Settings for every method. The defaults shown are the preset's."""
+
+    seed: Annotated[int, Meta(ge=0)] = 0
+    """Fixes the initial weights, the sampling and the augmentation."""
+    benchmark: str = OFFICIAL
+    """Which built benchmark to train on."""
+    biases: str | None = None
+    """The biases to train and select with. None: those it was built with."""
+
+    model: str = "resnet18"
+    """resnet18, resnet50, mlp, or the name of any timm model."""
+    pretrained: bool = True
+    """Start from the model's weights on the Hugging Face Hub."""
+    weights: str | None = None
+    """Start from this safetensors file instead."""
+    frozen: Fraction = 0.0
+    """This share of the backbone's weights, counted from the input, is not trained."""
+    resolution: Count | None = None
+    """The images' side in pixels. None: the benchmark's own."""
+    input_scale: Positive = 1.0
+    """The network first multiplies the images by this."""
+    precision: Precision = "auto"
+    """auto takes bfloat16 only where the hardware is faster with it."""
+
+    batch_size: SeveralCount = 512
+    """Images in a step."""
+    epochs: Positive | None = 60
+    """Length of training. An epoch is as many draws as there are training images."""
+    steps: Count | None = None
+    """Length of training, in place of epochs."""
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    """Only adamw decouples the weight decay."""
+    lr: Positive = 2e-4
+    """The network's learning rate."""
+    momentum: Fraction = 0.9
+    """For sgd."""
+    weight_decay: NonNegative = 1.0
+    """Applied to every parameter."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """cosine warms up for 5% of the steps, then falls to zero."""
+    averaging: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    """Evaluate a moving average of the weights, with this decay. 0: none."""
+    flip: bool = False
+    """Mirror half of the training images."""
+    shift: Annotated[int, Meta(ge=0)] = 0
+    """Move training images by up to this many pixels."""
+    crop_area: Share = 1.0
+    """Train on random boxes of at least this share of the area, resized. 1: none."""
+
+    select: Literal["worst", "unbiased", "indist", "accuracy", "last"] = "worst"
+    """The validation metric that chooses the weights to keep."""
+    eval_every: Count | None = None
+    """Steps between validations. None: an epoch. There are three more before the first."""
+    patience: Positive | None = 50
+    """Stop after this many epochs without a new best. None: never."""
+
+    @property
+    def is_pretrained(self) -> bool:
+        return bool(self.weights) or (self.pretrained and self.model not in NEVER_PRETRAINED)
+
+
+AVERAGED_ADAMW = {"optimizer": "adamw", "lr": 3e-4, "weight_decay": 0.05, "averaging": 0.97}
+# Strong decay keeps small cells from being learnt by heart. It shrinks the weights too fast to average them.
+DECAYED_SGD = {"optimizer": "sgd", "lr": 1.2e-3, "weight_decay": 0.5, "averaging": 0.0}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},  # Config's defaults are the paper's, for MOO on MultiCelebA.
+    "quick": {
+        "resolution": 112,
+        "batch_size": 128,
+        "steps": 400,
+        **AVERAGED_ADAMW,
+        "schedule": "cosine",
+        "flip": True,
+        "shift": 4,
+        "eval_every": 40,
+        "patience": None,
+    },
+}
+
+
+PAPER_RATES = (1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 1e-2, 2e-2, 5e-2)
+
+
+def search_ranges(preset: str, config: Config) -> dict[str, tuple[Any, ...]]:
+    """What a sweep tries for every method: the paper's Table A3, or for quick the defaults' neighbours."""
+    if preset == "paper":
+        return {"lr": PAPER_RATES, "weight_decay": (0, 1e-4, 1e-2, 1e-1, 1)}
+    return {
+        "lr": tuple(round(factor * config.lr, 10) for factor in (1 / 3, 1, 3)),
+        "weight_decay": tuple(round(factor * config.weight_decay, 10) for factor in (0.3, 1, 3)),
+    }

@@ -1,0 +1,1 @@
+"""A split as a method sees it, and the inputs behind it."""

@@ -1,0 +1,78 @@
+"""What the machine can do, and making the most of it."""
+
+import ctypes
+import platform
+import warnings
+from dataclasses import dataclass
+from textwrap import shorten
+
+import torch
+
+from multiceleba._util import process
+from multiceleba._util.errors import UserError
+from reference_training.config.schema import Precision
+
+_STEPS_WORTH_COMPILING = 3000
+_LARGEST_BATCH_FOR_KEPT_MEMORY = 64 * 224**2  # pixels. Kept memory fragments, which raises the peak by half.
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    bfloat16: bool = False
+    compile: bool = False
+
+    @classmethod
+    def choose(cls, device: str | None, precision: Precision, compile: bool | None, steps: int) -> "Hardware":
+        chosen = _device(device)
+        return cls(
+            chosen,
+            bfloat16=_is_faster_in_bfloat16(chosen) if precision == "auto" else precision == "bfloat16",
+            compile=_is_worth_compiling(chosen, steps) if compile is None else compile,
+        )
+
+    def tune_process(self, batch_pixels: int) -> None:
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+            torch.cuda.set_device(self.device)
+            # The compiler advises TF32 for the last layer, whose time does not matter.
+            warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
+        elif (
+            process.ours.get()
+            and platform.libc_ver()[0] == "glibc"
+            and batch_pixels <= _LARGEST_BATCH_FOR_KEPT_MEMORY
+        ):
+            # Keep freed memory. Otherwise each step's activations are new pages, each a fault to the kernel.
+            trim_threshold, mmap_max = -1, -4
+            ctypes.CDLL(None).mallopt(trim_threshold, -1)
+            ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+    def __str__(self) -> str:
+        is_gpu = self.device.type == "cuda"
+        name = torch.cuda.get_device_name(self.device) if is_gpu else self.device.type
+        return f"{name}, {'bfloat16' if self.bfloat16 else 'float32'}{', compiled' if self.compile else ''}"
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UserError(f"Cannot use the device {name!r}: {shorten(str(error), 200)}") from None
+
+
+def _is_faster_in_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    # Elsewhere bfloat16 is emulated, and slower. torch has no public name for this test.
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def _is_worth_compiling(device: torch.device, steps: int) -> bool:
+    if device.type != "cuda" or steps < _STEPS_WORTH_COMPILING:
+        return False
+    try:  # The compiler needs Triton and a C compiler, which not every machine has.
+        torch.compile(torch.neg)(torch.zeros(2, device=device))
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,226 @@
+"""The one training loop."""
+
+import copy
+import logging
+import math
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice, pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from multiceleba._util.errors import UserError
+from multiceleba.benchmark.benchmark import Split
+from multiceleba.scoring.metrics import cell_accuracy, point_metrics
+from reference_training.engine import checkpoint, forecast, schedule
+from reference_training.engine.checkpoint import Progress
+from reference_training.engine.context import Context
+from reference_training.engine.method import Method, Stage
+from reference_training.engine.selection import Candidate, shortlist
+from reference_training.engine.state.snapshot import State
+from reference_training.networks.classifier import Classifier, move_average
+
+log = logging.getLogger("multiceleba.train")
+
+CHECKPOINT_SECONDS = 30
+_STEPS_BETWEEN_SYNCS = 50
+
+Observer = Callable[[Progress, np.ndarray], None]
+"""Called after each validation, with the classes predicted for the validation split."""
+
+
+class DivergedError(UserError):
+    """The settings are at fault, so the same run would fail again."""
+
+
+class Loop:
+    """Trains a method stage by stage, and keeps the weights that validation likes best.
+
+    All randomness is drawn anew from the seed, the stage and the step. A resumed run therefore
+    repeats an unbroken one without any generator's state being saved.
+    """
+
+    def __init__(
+        self, method: Method, context: Context, val: Split, observe: Observer, checkpoints: Path | None = None
+    ) -> None:
+        self._method = method
+        self._context = context
+        self._config = context.config
+        self._val = val
+        self._observe = observe
+        self._checkpoints = checkpoints
+        self._kept: dict[int, dict[str, torch.Tensor]] = {}
+        """The weights of the candidates that may still win, by their positions, the best one's first."""
+        self._has_announced = False
+        self.progress = Progress()
+
+    def fit(self) -> Classifier:
+        device = self._context.hardware.device
+        self._context.hardware.tune_process(self._context.batch_pixels)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            self._seed()
+            self._method.start(self._context)
+            result = copy.deepcopy(self._method.model)
+            for index, stage in enumerate(self._method.stages()):
+                self._run_stage(index, stage)
+                self._seed(index)
+        if not self._kept:
+            raise UserError("The method has no stage with `selects=True`, so there is no result.")
+        result.load_state_dict(next(iter(self._kept.values())))
+        return result.eval()
+
+    def _run_stage(self, index: int, stage: Stage) -> None:
+        model = self._method.model
+        evaluated = copy.deepcopy(model) if self._config.averaging else model
+        state = State({"self": self._method, "average": evaluated, "kept": self._kept})
+        path = self._checkpoints and self._checkpoints / f"stage-{index + 1}.safetensors"
+        batches = self._begin(index, stage, state, path)
+        progress, saved_at = self.progress, time.monotonic()
+        validations = self._validation_steps(stage.steps)
+        pauses = sorted({*validations, *range(0, stage.steps, _STEPS_BETWEEN_SYNCS), 0})
+        if not stage.steps:
+            self._validate(stage, evaluated)
+        elif progress.step < stage.steps and not (progress.stopped or self._has_announced):
+            steps = max(stage.steps, 0 if stage.selects else self._context.steps) - progress.step
+            trained = (p for o in state.optimizers for group in o.param_groups for p in group["params"])
+            validated = steps // self._validation_period
+            self._has_announced = forecast.announce_if_long(self._method, trained, steps, validated)
+        with _progress_bar(index, stage.steps, progress.step) as bar:
+            for start, end in pairwise(pauses):
+                if start < progress.step or progress.stopped:
+                    continue
+                self._seed(index, start)
+                self._train(stage, range(start, end), batches, state, bar)
+                if end in validations:
+                    bar.set_postfix_str(self._validate(stage, evaluated), refresh=False)
+                is_last = end == stage.steps or progress.stopped
+                if path and (is_last or time.monotonic() - saved_at >= CHECKPOINT_SECONDS):
+                    checkpoint.save(path, state, progress)
+                    saved_at = time.monotonic()
+        model.load_state_dict(evaluated.state_dict())
+        schedule.reset(state.optimizers)  # The next stage has its own.
+
+    def _begin(self, index: int, stage: Stage, state: State, path: Path | None) -> Iterator[np.ndarray]:
+        """Set the progress and the state, from the checkpoint if there is one. Return the batches to come."""
+        self.progress = replace(self.progress, earlier_steps=self.progress.total_steps, step=0, stopped=False)
+        batches = iter(stage.sampler(np.random.default_rng([self._config.seed, index])))
+        if path and path.exists():
+            saved = checkpoint.Saved(path)
+            self.progress = saved.progress
+            log.info("Resuming stage %d at step %d.", index + 1, self.progress.step)
+            if self.progress.step < stage.steps:  # First, since the sampler may move the method's state too.
+                deque(islice(batches, self.progress.step), maxlen=0)
+            saved.restore(state, self._context.hardware.device)
+            state.check()
+        return batches
+
+    def _train(
+        self, stage: Stage, steps: range, batches: Iterator[np.ndarray], state: State, bar: tqdm
+    ) -> None:
+        method, average, losses = self._method, state.roots["average"], []
+        for step in steps:
+            if (rows := next(batches, None)) is None:
+                raise UserError("The method's sampler ran out. It must yield batches without end.")
+            if self._config.schedule == "cosine":
+                schedule.follow_cosine(state.optimizers, step, stage.steps)
+            losses.append((stage.step or method.step)(self._context.train.batch(rows, step)))
+            if self._config.averaging:
+                # A plain mean at first, so that the initial weights do not linger.
+                move_average(average, method.model, min(self._config.averaging, step / (step + 1)))
+            # A whole walk is too slow for every step, unless the method's own attributes show a change.
+            if step in (0, steps[-1]) or state.has_visibly_changed():
+                state.check()
+            bar.update()
+        self._account(torch.stack(losses))
+
+    @property
+    def _validation_period(self) -> int:
+        return self._config.eval_every or self._context.steps_per_epoch
+
+    def _validation_steps(self, steps: int) -> set[int]:
+        """Regular steps, the last, and three early ones: balanced methods can peak within an epoch."""
+        every = self._validation_period
+        early = (every // 8, every // 4, every // 2)
+        return {step for step in (*early, *range(every, steps, every), steps) if 0 < step <= steps}
+
+    def _account(self, losses: torch.Tensor) -> None:
+        """The only place between validations where the host waits for the device."""
+        for loss in losses.tolist():
+            self.progress.step += 1
+            self.progress.loss_steps += 1
+            self.progress.loss_sum += loss
+            if not math.isfinite(loss):
+                raise self._diverged(f"The loss is {loss}")
+
+    def _validate(self, stage: Stage, model: Classifier) -> str:
+        """Add a row to the history, keep the weights if they are the best, and return a summary."""
+        progress = self.progress
+        row: dict[str, float] = {"step": progress.total_steps}
+        if progress.loss_steps:
+            row["loss"] = progress.loss_sum / progress.loss_steps
+        progress.loss_sum, progress.loss_steps = 0.0, 0
+        progress.history.append(row)
+        if not stage.selects:
+            return ""
+        logits = self._context.val.outputs(model)
+        if not logits.isfinite().all():
+            raise self._diverged("The network's output is not finite")
+        classes = logits.argmax(dim=1).cpu().numpy()
+        row |= point_metrics(classes, self._val)
+        row |= {f"weight {name}": weight for name, weight in self._method.group_weights().items()}
+        self._consider(self._candidate(row, classes), model)
+        self._observe(progress, classes)
+        shown: list[str] = [name for name in ("unbiased", "worst") if name in row] or ["accuracy"]
+        return "val " + ", ".join(f"{name} {row[name]:.1f}" for name in shown)
+
+    def _candidate(self, row: dict[str, float], classes: np.ndarray) -> Candidate:
+        select, val, step = self._config.select, self._val, self.progress.total_steps
+        if select == "worst":
+            return Candidate.by_worst_cell(cell_accuracy(classes == val.targets, val), val.cell_sizes, step)
+        return Candidate(row["step" if select == "last" else select], step=step)
+
+    def _consider(self, candidate: Candidate, model: Classifier) -> None:
+        progress, patience, newest = self.progress, self._config.patience, len(self.progress.candidates)
+        progress.candidates.append(candidate)
+        places = shortlist(progress.candidates, self._context.train.num_classes, {*self._kept, newest})
+        if newest in places:
+            self._kept[newest] = {name: t.to("cpu", copy=True) for name, t in model.state_dict().items()}
+        kept = {place: self._kept[place] for place in places}
+        self._kept.clear()
+        self._kept |= kept
+        progress.best_step = progress.candidates[places[0]].step
+        # The choice may go back to an earlier candidate, which does not mean that progress ended there.
+        leader = max(reversed(progress.candidates), key=lambda candidate: candidate.score)
+        waited = (progress.total_steps - max(progress.best_step, leader.step)) / self._context.steps_per_epoch
+        progress.stopped = patience is not None and waited >= patience
+
+    def _seed(self, *place: int) -> None:
+        sequence = np.random.SeedSequence(self._config.seed, spawn_key=place)
+        torch.manual_seed(int(sequence.generate_state(1)[0]))
+
+    def _diverged(self, symptom: str) -> DivergedError:
+        return DivergedError(
+            f"{symptom} at step {self.progress.total_steps}, so training has stopped. "
+            f"Try a learning rate below {self._config.lr:g}, or --precision float32, with another --out."
+        )
+
+
+def _progress_bar(index: int, steps: int, done: int) -> tqdm:
+    # A cluster job's log gets the time left too, but seldom enough to stay readable.
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=f"stage {index + 1}" if index else "training",
+        total=steps,
+        initial=done,
+        unit="step",
+        smoothing=0.1,
+        mininterval=interval,
+        maxinterval=60,
+        disable=done == steps,
+    )

@@ -1,0 +1,73 @@
+"""All that decides a run's result beside its settings. The machine is no part of it."""
+
+import hashlib
+import inspect
+import platform
+from functools import cache
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+from sys import stdlib_module_names
+
+from multiceleba import __version__
+from multiceleba._util.files import existing
+from multiceleba.benchmark.benchmark import Benchmark
+from reference_training.config.schema import Config
+from reference_training.engine.method import Method
+from reference_training.runs.record import METHOD_FILE, UNKNOWN, Identity
+from reference_training.user_code.files import OWN_PACKAGES, reach_of
+from reference_training.user_code.live import live_digest
+
+_LIBRARIES = {name: name for name in ("torch", "torchvision", "timm", "numpy", "pandas")} | {
+    "PIL": "pillow",
+    "sklearn": "scikit-learn",
+}
+
+
+def identify(method: type, config: Config, benchmark: Benchmark) -> Identity:
+    hashes, packages = user_code(method)
+    hashes["data"] = benchmark.state
+    if config.weights:
+        hashes["weights file"] = hashlib.sha256(existing(Path(config.weights)).read_bytes()).hexdigest()
+    # Once our files have changed under this process, it may run some of each.
+    source = _SOURCE_AT_IMPORT if _own_source() == _SOURCE_AT_IMPORT else UNKNOWN
+    versions = {"multiceleba": __version__, "source": source, "python": platform.python_version()}
+    for package in [*_LIBRARIES, *sorted(packages - {*OWN_PACKAGES, *stdlib_module_names})]:
+        versions |= _versions(package)
+    return Identity(hashes, versions)
+
+
+def user_code(method: type) -> tuple[dict[str, str], set[str]]:
+    """Hashes of a method's own files and of all that it reaches, and the installed packages among that."""
+    own = [
+        k
+        for k in method.__mro__
+        if issubclass(k, Method) and not k.__module__.startswith("reference_training.")
+    ]
+    if not own:
+        return {}, set()
+    try:
+        files = hashlib.sha256(b"".join(Path(inspect.getfile(kind)).read_bytes() for kind in own)).hexdigest()
+    except (OSError, TypeError):  # A class typed at a prompt has no file.
+        files = UNKNOWN
+    if reach := reach_of(method.__module__):
+        reached, packages = reach.digest if reach.is_complete else None, reach.installed
+    else:
+        reached, packages = live_digest(method)
+    return {METHOD_FILE: files, "code that the method uses": reached or UNKNOWN}, packages
+
+
+@cache  # An upgrade does not reach a process that has imported the package.
+def _versions(package: str) -> dict[str, str]:
+    names = [_LIBRARIES[package]] if package in _LIBRARIES else packages_distributions().get(package)
+    return {name: version(name) for name in names} if names else {package: UNKNOWN}
+
+
+def _own_source() -> str:
+    digest, top = hashlib.sha256(), Path(__file__).parents[2]
+    files = (path.relative_to(top) for package in OWN_PACKAGES for path in (top / package).rglob("[!.]*.py"))
+    for name in sorted(path.as_posix() for path in files):
+        digest.update(name.encode() + (top / name).read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()
+
+
+_SOURCE_AT_IMPORT = _own_source()

@@ -1,0 +1,1 @@
+"""Loading a user's Python files, and telling when their code has changed."""

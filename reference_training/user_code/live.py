@@ -1,0 +1,88 @@
+"""A hash of a class as it is in memory, where its file, if it has one, may say something else by now."""
+
+import dis
+import hashlib
+import pickle
+from functools import cached_property
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from reference_training.user_code.files import HIDDEN_IMPORT, is_users
+
+
+def live_digest(kind: type) -> tuple[str | None, set[str]]:
+    """The hash, or None if some part cannot be described, and the installed packages that it uses."""
+    digest = hashlib.sha256()
+    describer = _Describer(SimpleNamespace(write=digest.update), protocol=4)
+    describer.fast = True  # So that equal values give equal bytes, whether or not they are one object.
+    describer.seen, describer.installed = {}, set()
+    try:
+        describer.dump(kind)
+    except Exception:  # Objects refuse to be pickled with errors of their own choosing.
+        return None, describer.installed
+    return digest.hexdigest(), describer.installed
+
+
+class _Describer(pickle.Pickler):
+    """Pickle describes values, but only names code. Here the user's code is spelt out. Nothing is loaded."""
+
+    seen: dict[Any, int]
+    installed: set[str]
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType | ModuleType):
+            if value in self.seen:
+                return self.seen[value]
+            self.seen[value] = len(self.seen)
+            return self._function(value) if isinstance(value, FunctionType) else self._namespace(value)
+        if isinstance(value, CodeType):
+            return value.co_code, value.co_consts, value.co_names, getattr(value, "co_exceptiontable", b"")
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if isinstance(value, torch.Tensor):
+            return str(value.dtype), value.tolist()
+        if isinstance(value, property | cached_property):
+            return [value.fget if isinstance(value, property) else value.func]
+        return [value.__wrapped__] if "__wrapped__" in dir(value) else None
+
+    def _namespace(self, value: type | ModuleType) -> Any:
+        module = value.__module__ if isinstance(value, type) else value.__name__
+        if not self._is_users(module):
+            return module, value.__name__
+        members = {
+            name: member
+            for name, member in vars(value).items()
+            if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+        }
+        return getattr(value, "__bases__", ()), members
+
+    def _function(self, function: FunctionType) -> Any:
+        # A library's decorator keeps the user's function in a cell.
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        if not self._is_users(function.__globals__.get("__name__", "")):
+            return function.__module__, function.__qualname__, cells
+        used = {}
+        for step in _instructions(function.__code__):
+            is_name, is_import = step.opname in ("LOAD_GLOBAL", "LOAD_NAME"), step.opname == "IMPORT_NAME"
+            if (
+                (is_import and self._is_users(step.argval))
+                or (is_name and step.argval in ("globals", "eval"))
+                or (step.opcode in dis.hasname and HIDDEN_IMPORT.match(step.argval))
+            ):
+                raise pickle.PicklingError("It finds its code only as it runs.")
+            if is_name and step.argval in function.__globals__:
+                used[step.argval] = function.__globals__[step.argval]
+        return function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), cells, used
+
+    def _is_users(self, module: str) -> bool:
+        if not module or is_users(module):
+            return True
+        self.installed.add(module.partition(".")[0])
+        return False
+
+
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*dis.get_instructions(code), *(step for part in inner for step in _instructions(part))]
