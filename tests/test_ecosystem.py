@@ -15,7 +15,10 @@ from torchvision import transforms
 from multiceleba import MultiCelebA
 from multiceleba.loading.wilds import WildsDataset
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning"),
+]
 
 
 @pytest.fixture

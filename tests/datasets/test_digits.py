@@ -78,7 +78,7 @@ def test_multi_color_mnist_is_a_white_digit_on_two_colours(build):
 )
 def test_colored_mnist_is_generated_at_any_share_and_says_so(build, cli, guiding, name, conflicting):
     assert f"{name} (generated)" in build("colored-mnist", "--guiding", guiding)
-    assert store.load(name).split("train").groups.sum() == conflicting
+    assert store.load(name).split("train").group_ids.sum() == conflicting
     image, _, meta = MultiCelebA(split="test", benchmark=name)[500]
     assert np.abs(image - grey_images()[2500, :, :, None] * digits.PALETTE[meta.biases[0]]).max() < 7
     assert "(generated)" in cli("train", "--benchmark", name, "--method", "lff", "--steps", "2")

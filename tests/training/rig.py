@@ -61,7 +61,7 @@ class Rig:
         for examples, part in zip((context.train, context.val), parts, strict=False):
             if part["x"] is not None:
                 inputs = torch.as_tensor(part["x"], dtype=torch.get_default_dtype())
-                examples._feed = SimpleNamespace(images=lambda rows, *_, inputs=inputs: inputs[rows])
+                examples._inputs = SimpleNamespace(fetch=lambda rows, inputs=inputs, **_: inputs[rows])
         torch.manual_seed(0)
         method.start(context)
         return method
