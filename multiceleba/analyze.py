@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import arg
-
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError
 from multiceleba._util.names import OFFICIAL
@@ -16,14 +14,12 @@ log = logging.getLogger("multiceleba.analyze")
 
 def analyze(
     biases: cli.Biases = None,
-    out: Annotated[
-        Path | None, arg(metavar="DIR", help_behavior_hint="(default: analysis/BENCHMARK)")
-    ] = None,
+    out: Annotated[Path | None, cli.option("DIR", "analysis/BENCHMARK")] = None,
     json: cli.Json = False,
     probe: bool = True,
     model: str = "resnet18",
     pretrained: bool = True,
-    weights: Annotated[str | None, arg(metavar="FILE")] = None,
+    weights: Annotated[str | None, cli.option("FILE")] = None,
     resolution: int = 112,
     steps: int = 100,
     seed: int = 0,

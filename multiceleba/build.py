@@ -40,11 +40,9 @@ def build(
     options = [*(["--benchmark", name] if name != OFFICIAL else []), *(["--root", str(root)] if root else [])]
     # The other data sets' biases are known, and the probe's defaults are for photographs.
     is_probed = built.record.data_set in (None, OFFICIAL)
-    command, purpose = (
-        ("analyze", "see whether a network prefers them") if is_probed else ("train", "train on it")
-    )
+    purpose = "see whether a network prefers them" if is_probed else "train on it"
     needs = " (it needs a build with images)" if request.labels_only else ""
-    print(f"\nTo {purpose}{needs}: {cli.command_line(command, *options)}")
+    print(f"\nTo {purpose}{needs}: {cli.command_line('analyze' if is_probed else 'train', *options)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -8,8 +8,6 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import arg
-
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError
 
@@ -18,7 +16,7 @@ _SMALL_NETWORK = ("--model", "mlp", "--resolution", "32")
 _TRAINING = ("--preset", "quick", *_SMALL_NETWORK, "--optimizer", "adamw", "--lr", "0.001", "--shift", "0")
 
 
-def demo(out: Annotated[Path, arg(metavar="DIR")] = Path("multiceleba-demo"), root: cli.Root = None) -> None:
+def demo(out: Annotated[Path, cli.option("DIR")] = Path("multiceleba-demo"), root: cli.Root = None) -> None:
     """Draw cartoon faces with planted shortcuts, and run every command on them. It needs no network.
 
     Args:

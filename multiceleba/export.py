@@ -6,8 +6,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal
 
-from tyro.conf import arg
-
 from multiceleba._util import cli
 from multiceleba._util.names import OFFICIAL
 
@@ -17,7 +15,7 @@ log = logging.getLogger("multiceleba.export")
 def export(
     format: Literal["subpopbench", "imagefolder", "croissant", "sheet"],
     /,
-    out: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="(default: BENCHMARK-FORMAT)")] = None,
+    out: Annotated[Path | None, cli.option("DIR", "BENCHMARK-FORMAT")] = None,
     biases: cli.Biases = None,
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,

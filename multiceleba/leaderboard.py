@@ -5,8 +5,6 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from tyro.conf import arg
-
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError, counted
 from multiceleba._util.names import OFFICIAL, file_safe, listed
@@ -16,11 +14,11 @@ if TYPE_CHECKING:
 
 
 def add(
-    paths: Annotated[list[Path], arg(metavar="PATH...")],
+    paths: Annotated[list[Path], cli.option("PATH...")],
     /,
     name: str,
     method: str | None = None,
-    bias_labels: Annotated[str | None, arg(metavar="A,B")] = None,
+    bias_labels: Annotated[str | None, cli.option("A,B")] = None,
     backbone: str | None = None,
     pretraining: str | None = None,
     resolution: int | None = None,
@@ -64,14 +62,10 @@ def add(
         if seeds:
             raise UserError("Run folders know their seeds, so leave out --seeds.")
         known, paths = describe_runs(paths, built.record)
-    labels = (
-        None
-        if bias_labels is None
-        else tuple(b for b in listed(bias_labels) if b.lower() not in ("none", "no"))
-    )
+    labels = bias_labels and tuple(b for b in listed(bias_labels) if b.lower() not in ("none", "no"))
     given = {
         "method": method,
-        "bias_labels": labels,
+        "bias_labels": () if labels == "" else labels,
         "backbone": backbone,
         "pretraining": pretraining,
         "resolution": resolution,
@@ -105,7 +99,7 @@ def check(
 
 def show(
     format: Literal["terminal", "markdown", "html"] | None = None,
-    out: Annotated[Path | None, arg(metavar="FILE")] = None,
+    out: Annotated[Path | None, cli.option("FILE")] = None,
     entries: cli.Entries = None,
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,
@@ -120,11 +114,9 @@ def show(
     from multiceleba.board import tables
     from multiceleba.board.page import format_html
 
-    by_ending = {".md": "markdown", ".html": "html", ".htm": "html"}.get(
-        out.suffix.lower() if out else "", "terminal"
-    )
+    by_ending = {".md": "markdown", ".html": "html", ".htm": "html"}.get(out.suffix.lower() if out else "")
     render = {"terminal": tables.format_terminal, "markdown": tables.format_markdown, "html": format_html}
-    text = render[format or by_ending](_rank(entries, benchmark, root)[0])
+    text = render[format or by_ending or "terminal"](_rank(entries, benchmark, root)[0])
     if out:
         write_atomically(out, f"{text}\n".encode())
     print(f"Wrote {out}" if out else text)

@@ -13,15 +13,15 @@ from reference_training.config.schema import Preset
 
 
 def sweep(
-    methods: Annotated[str | None, arg(metavar="A,B")] = None,
+    methods: Annotated[str | None, cli.option("A,B")] = None,
     table: Literal["1", "2", "4", "7", "8", "9", "A2"] | None = None,
     preset: Preset = "paper",
     trials: int = 1,
     seeds: int = 3,
     fixed: Annotated[tuple[str, ...], arg(name="set", metavar="NAME=VALUE...")] = (),
-    out: Annotated[Path, arg(metavar="DIR")] = Path("runs", "sweep"),
+    out: Annotated[Path, cli.option("DIR")] = Path("runs", "sweep"),
     entries: cli.Entries = None,
-    devices: Annotated[str, arg(metavar="A,B", help_behavior_hint="(default: every GPU, else cpu)")] = "",
+    devices: Annotated[str, cli.option("A,B", "every GPU, else cpu")] = "",
     slurm: bool = False,
     partition: str | None = None,
     minutes: int = 240,
@@ -66,11 +66,7 @@ def sweep(
     test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))
     test.require_every_cell()
     settings["biases"] = ",".join(built.grouping(settings.get("biases")).bias_names)
-    variants = (
-        plan.table_variants(table, preset, data_set)
-        if table
-        else list(map(plan.Variant, listed(methods or "")))
-    )
+    variants = list(map(plan.Variant, listed(methods or ""))) or plan.table_variants(table, preset, data_set)
     for variant in variants:  # before any job waits in a queue
         check_fit(*variant.resolved(preset, settings, data_set), built)
     cluster = runners.Slurm(out / "slurm-logs", partition, minutes, gpus, cpus, memory_gb)

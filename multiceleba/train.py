@@ -91,7 +91,8 @@ def _data_set(benchmark: str, root: str | None) -> str | None:
     from multiceleba.benchmark import store
     from multiceleba.datasets import published
 
-    return store.data_set_of(benchmark, root) or (benchmark if benchmark in published.summaries() else None)
+    built = (record.data_set for record in store.records(root) if record.name == benchmark.lower())
+    return next(built, benchmark if benchmark in published.summaries() else None)
 
 
 if __name__ == "__main__":

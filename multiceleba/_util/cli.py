@@ -17,32 +17,17 @@ import tyro
 from multiceleba._util import process
 from multiceleba._util.errors import UserError, printable_lines
 
-Root = Annotated[
-    Path | None,
-    tyro.conf.arg(
-        metavar="DIR",
-        help="Where benchmarks are stored.",
-        help_behavior_hint="(default: $MULTICELEBA_HOME, else your cache folder)",
-    ),
-]
-BenchmarkName = Annotated[str, tyro.conf.arg(metavar="NAME", help="Which built benchmark to use.")]
-Biases = Annotated[
-    str | None,
-    tyro.conf.arg(
-        metavar="A,B",
-        help="Biases to group by, such as gender,age,mouth.",
-        help_behavior_hint="(default: those it was built with)",
-    ),
-]
-Entries = Annotated[
-    Path | None,
-    tyro.conf.arg(
-        metavar="DIR",
-        help="The folder of entries.",
-        help_behavior_hint="(default: benchmarks/leaderboard/BENCHMARK, with -partial if it is)",
-    ),
-]
-Json = Annotated[bool, tyro.conf.arg(help="Print JSON in place of tables.")]
+
+def option(metavar: str | None = None, default: str | None = None, help: str | None = None) -> Any:
+    """How --help shows an option, with its default in words."""
+    return tyro.conf.arg(metavar=metavar, help=help, help_behavior_hint=default and f"(default: {default})")
+
+
+Root = Annotated[Path | None, option("DIR", "$MULTICELEBA_HOME, or your cache", "Where benchmarks are kept.")]
+BenchmarkName = Annotated[str, option("NAME", help="Which built benchmark to use.")]
+Biases = Annotated[str | None, option("A,B", "as built", "Biases to group by, such as gender,age,mouth.")]
+Entries = Annotated[Path | None, option("DIR", "benchmarks/leaderboard/BENCHMARK", "The folder of entries.")]
+Json = Annotated[bool, option(help="Print JSON in place of tables.")]
 
 Command = Callable[..., Any]
 _NO_ROOM = ". Nothing is lost. Make room, or choose another --root or --out, and run it again."

@@ -2,6 +2,7 @@
 
 import glob
 import gzip
+import hashlib
 import os
 import re
 import shutil
@@ -20,7 +21,6 @@ from multiceleba._util.errors import LaterVersionError, UserError, unknown_name
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
-MAX_JSON_BYTES = 256 << 20
 BLANK_SEAL = "multiceleba-crc32-00000000"
 """Put this in a file's metadata, and `sealed` turns it into the whole file's checksum."""
 _SEAL = re.compile(rb"multiceleba-crc32-([0-9a-f]{8})")
@@ -57,6 +57,14 @@ def unpacked(file: BinaryIO, limit: int, origin: PathLike) -> bytes:
         raise UserError(f"{origin} cannot be read as a .gz file: {error}") from error
     check_size(len(data), limit, origin)
     return data
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def is_web_page(start: bytes) -> bool:

@@ -26,22 +26,17 @@ def read_listed(path: Path, ids: pd.Series) -> np.ndarray:
     codes, distinct = pd.factorize(ids)
     index, data = IdIndex(distinct.tolist()), read_limited(path, MAX_LIST_BYTES)
     given = pd.Series(list(filter(None, map(str.strip, decode_text(data, str(path)).splitlines()))))
-    if (
-        index.find(given[:50]) < 0
-    ).any() or given.empty:  # Read as a table, a name with a space would be two.
+    # Whole lines come first: read as a table, a name with a space would be two.
+    if given.empty or index.find(given[:50]).min() < 0:
         table = read_table(data, str(path), ID_COLUMNS.__contains__)
-        if list(table.columns[:2]) == [0, 1] and (
-            len(table) == 1 or table[1].str.contains(IMAGE_ENDING).any()
-        ):
+        if 1 in table.columns and (len(table) == 1 or table[1].str.contains(IMAGE_ENDING).any()):
             raise UserError(f"{path} has several ids on a line. Put each on a line of its own.")
         by_folded = {fold(name): name for name in table.columns}
         given = table[next((by_folded[name] for name in ID_COLUMNS if name in by_folded), table.columns[0])]
     rows = index.find(given)
     if len(foreign := given[rows < 0]):
-        raise UserError(
-            f"{path} has {counted(len(foreign), 'id')} that fit no one image of this benchmark, "
-            f"such as {foreign.iloc[0]}."
-        )
+        count = counted(len(foreign), "id")
+        raise UserError(f"{path} has {count} not in this benchmark, or ambiguous, such as {foreign.iloc[0]}.")
     return np.isin(codes, rows)
 
 
@@ -56,9 +51,7 @@ class IdIndex:
     def find(self, values: Iterable[Any]) -> np.ndarray:
         """Item numbers: -1 for an unknown id, -2 for an ambiguous one."""
         texts = map(str, values.tolist() if isinstance(values, pd.Series) else values)
-        return np.array(
-            [self._exact[t] if t in self._exact else self._find_loosely(t) for t in texts], dtype=int
-        )
+        return np.array([self._exact[t] if t in self._exact else self._find_loosely(t) for t in texts], int)
 
     def _find_loosely(self, text: str) -> int:
         if not self._loose:

@@ -14,26 +14,22 @@ log = logging.getLogger(__name__)
 
 def in_place_of_earlier(new: Benchmark, root: PathLike | None) -> Benchmark:
     """What to save over a benchmark of the same name. A labels-only build keeps an equal one's images."""
-    if not store.path_of(new.record.name, root).exists():
-        return new
     try:
         old = store.load(new.record.name, root)
-    except store.DamagedError:
+    except store.NotThereError:
         return new
     is_equal = old.record.fingerprint == new.record.fingerprint
     if is_equal and old.record.images and not new.record.images:
-        new = _with_images_of(old, new)
+        kept = {n: getattr(old.record, n) for n in ("images", "preprocessing", "provenance", "overlapping")}
+        places = old.table.filter(["image_id", "split", *PLACE_COLUMNS])
+        new = Benchmark(replace(new.record, **kept), new.table.merge(places, "left", ["image_id", "split"]))
     if loss := _loss(old, new, is_equal):
         raise UserError(
             f"{old.record.title} is built already, {loss}. Give this build another --name or --root, "
             "or pass --replace."
         )
     if not is_equal:
-        log.warning(
-            "This replaces %s, which had other images or labels (%.12s).",
-            old.record.title,
-            old.record.fingerprint,
-        )
+        log.warning("This replaces %s, which had other images or labels.", old.record.title)
     return new
 
 
@@ -54,10 +50,3 @@ def _loss(old: Benchmark, new: Benchmark, is_equal: bool) -> str | None:
             "--biases without a rebuild"
         )
     return None
-
-
-def _with_images_of(old: Benchmark, new: Benchmark) -> Benchmark:
-    keys = ["image_id", "split"]
-    table = new.table.merge(old.table.filter([*keys, *PLACE_COLUMNS]), on=keys, how="left")
-    kept = ("images", "preprocessing", "provenance", "overlapping")
-    return Benchmark(replace(new.record, **{name: getattr(old.record, name) for name in kept}), table)

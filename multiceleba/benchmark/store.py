@@ -11,16 +11,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from multiceleba._util import files
 from multiceleba._util.errors import LaterVersionError, UserError
-from multiceleba._util.files import (
-    BLANK_SEAL,
-    PathLike,
-    from_versioned_json,
-    has_whole_seal,
-    resolve_root,
-    sealed,
-    write_atomically,
-)
+from multiceleba._util.files import PathLike, resolve_root
 from multiceleba._util.names import OFFICIAL, file_safe
 from multiceleba.benchmark.benchmark import Benchmark, fingerprint
 from multiceleba.benchmark.record import FORMAT_VERSION, Record, preprocessing_of_version_1
@@ -30,8 +23,8 @@ log = logging.getLogger(__name__)
 _RECORD_KEY = b"multiceleba"
 
 
-class DamagedError(UserError):
-    """Nothing is lost by building over it."""
+class NotThereError(UserError):
+    """It is not built, or is damaged. Nothing is lost by building it."""
 
 
 def path_of(name: str, root: PathLike | None) -> Path:
@@ -49,10 +42,10 @@ def save(benchmark: Benchmark, root: PathLike | None) -> Path:
     record = replace(record, format_version=max(record.format_version, FORMAT_VERSION))
     if record.images and Path(record.images.path).is_relative_to(home):  # So that a root can be moved.
         record = _with_images_at(record, Path(record.images.path).relative_to(home).as_posix())
-    metadata = {b"checksum": BLANK_SEAL, _RECORD_KEY: msgspec.json.encode(record)}
+    metadata = {b"checksum": files.BLANK_SEAL, _RECORD_KEY: msgspec.json.encode(record)}
     pq.write_table(table.replace_schema_metadata(metadata), buffer)
     path = path_of(benchmark.record.name, root)
-    write_atomically(path, sealed(buffer.getvalue().to_pybytes()))
+    files.write_atomically(path, files.sealed(buffer.getvalue().to_pybytes()))
     return path
 
 
@@ -60,7 +53,7 @@ def load(name: str = OFFICIAL, root: PathLike | None = None) -> Benchmark:
     path = path_of(name, root)
     if not path.exists():
         others = built_names(root)
-        raise UserError(
+        raise NotThereError(
             f"No benchmark named {name!r} is built in {resolve_root(root)}. "
             + (f"Built there: {', '.join(others)}. " if others else "")
             + "Run `multiceleba build` (--labels-only is enough for scoring), or choose another root."
@@ -68,14 +61,6 @@ def load(name: str = OFFICIAL, root: PathLike | None = None) -> Benchmark:
     with _opened(path) as (record, file):
         benchmark = Benchmark(record, file.read().to_pandas())
         return benchmark if record.format_version > 1 else _checked_version_1(benchmark)
-
-
-def data_set_of(name: str, root: PathLike | None) -> str | None:
-    """The published data set that a benchmark was built from, if it is built."""
-    if not path_of(name, root).exists():
-        return None
-    with _opened(path_of(name, root)) as (record, _):
-        return record.data_set
 
 
 def records(root: PathLike | None) -> Iterator[Record]:
@@ -94,9 +79,11 @@ def _opened(path: Path) -> Iterator[tuple[Record, pq.ParquetFile]]:
     try:
         with pq.ParquetFile(pa.BufferReader(data)) as file:
             metadata = file.schema_arrow.metadata or {}
-            if b"checksum" in metadata and not has_whole_seal(data):
+            if b"checksum" in metadata and not files.has_whole_seal(data):
                 raise ValueError("its checksum is wrong")
-            record = from_versioned_json(metadata[_RECORD_KEY], Record, FORMAT_VERSION, path, _from_version_1)
+            record = files.from_versioned_json(
+                metadata[_RECORD_KEY], Record, FORMAT_VERSION, path, _from_version_1
+            )
             if record.format_version > 1 and b"checksum" not in metadata:
                 raise ValueError("it has no checksum")
             if record.images:
@@ -105,7 +92,7 @@ def _opened(path: Path) -> Iterator[tuple[Record, pq.ParquetFile]]:
     except LaterVersionError:
         raise
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        raise DamagedError(f"{path} is damaged, or not a benchmark. Build it again.") from error
+        raise NotThereError(f"{path} is damaged, or not a benchmark. Build it again.") from error
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:

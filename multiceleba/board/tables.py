@@ -115,18 +115,8 @@ def _track(name: str, standings: list[Standing]) -> Table:
 
 
 def _used(standings: list[Standing]) -> Table:
-    header = [
-        "entry",
-        "method",
-        "bias labels",
-        "backbone",
-        "pretraining",
-        "pixels",
-        "seeds",
-        "selection",
-        "code",
-        "notes",
-    ]
+    header = ["entry", "method", "bias labels", "backbone", "pretraining", "pixels", "seeds"]
+    header += ["selection", "code", "notes"]
     rows = []
     for standing in standings:
         used = standing.entry.description

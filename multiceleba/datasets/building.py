@@ -34,9 +34,8 @@ def load_or_build(name: str, root: Path) -> Benchmark:
     earlier = store.load(name, root) if store.path_of(name, root).exists() else None
     if earlier and earlier.record.images:
         return earlier
-    return build_and_save(
-        BuildRequest(name, ",".join(earlier.record.biases) or None if earlier else None), root
-    )
+    biases = ",".join(earlier.record.biases) if earlier else ""
+    return build_and_save(BuildRequest(name, biases or None), root)
 
 
 def build(request: BuildRequest, root: Path) -> Benchmark:
@@ -67,9 +66,7 @@ def _data_set_meant(request: BuildRequest, known: list[str]) -> tuple[str | None
         # A misspelt data set must not become a split of CelebA.
         is_near = get_close_matches(asked.removesuffix("-on-test"), set(known) - {OFFICIAL}, cutoff=0.7)
         if is_near or not (request.table or request.target or request.guiding or request.biases):
-            raise UserError(
-                f"{unknown_name('data set', asked, known)} To name a split of your own, use --name."
-            )
+            raise UserError(f"{unknown_name('data set', asked, known)} To name your own split, use --name.")
     if asked and name:
         raise UserError("Give a custom benchmark's name once: as --name or as --benchmark.")
     return None if request.table else OFFICIAL, replace(request, name=name or asked)
@@ -82,9 +79,7 @@ def _checked(request: BuildRequest, data_set: DataSet, name: str) -> BuildReques
     taken = (*data_set.options, "guiding") if data_set.guiding else data_set.options
     for option in _NOT_FOR_ALL:
         if getattr(request, option) is not getattr(BuildRequest, option) and option not in taken:
-            raise UserError(
-                f"--{option.replace('_', '-')} does not apply to {name}: it is for other data sets."
-            )
+            raise UserError(f"--{option.replace('_', '-')} does not apply to {name}, but to other data sets.")
     if data_set.target and request.biases is not None:
         find_attributes(data_set.biases, request.biases)
     if data_set.get_it and not request.source:
@@ -121,6 +116,5 @@ def _known_beforehand(data_set: DataSet, name: str | None, request: BuildRequest
 def _refuse_taken(name: str | None, known: list[str]) -> None:
     if name in known:
         raise UserError(
-            f"{name} is a published data set's name, and this is not the standard {name}. "
-            "Choose another --name."
+            f"{name} is a published data set's name. This is not the standard {name}: change --name."
         )

@@ -24,14 +24,12 @@ from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
 MAX_BYTES = 1 << 30
 _FILES_TRIED = 100
 _FEWEST_PEOPLE = 5  # in the test split
+_PEOPLE = ("person", "subject", "patient", "participant")
 _ROLES = {
     "image path": ID_COLUMNS,
     "split": ("split", "partition"),
     "target": ("target", "label", "class", "y"),
-    "person": (
-        "identity",
-        *(f"{who}{end}" for who in ("person", "subject", "patient", "participant") for end in ("", "id")),
-    ),
+    "person": ("identity", *_PEOPLE, *(f"{who}id" for who in _PEOPLE)),
 }
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _RESERVED_NAMES = ("group", "cell", "image_id", "target", "file_name", "split")
@@ -63,9 +61,8 @@ def read(request: BuildRequest, root: Path) -> Contents:
         is_wanted = fold(column) in wanted
         if is_wanted or (column not in roles.values() and _is_candidate(raw[column])):
             with nullcontext() if is_wanted else suppress(UserError):
-                attribute, codes = encode(
-                    raw[column], f"{column}_label" if column in _RESERVED_NAMES else column
-                )
+                title = f"{column}_label" if column in _RESERVED_NAMES else column
+                attribute, codes = encode(raw[column], title)
                 table[attribute.column] = codes
                 attributes.append(attribute)
 
@@ -87,13 +84,9 @@ def _find_images(base: Path, ids: pd.Series, request: BuildRequest, root: Path) 
 def _default_name(path: Path, request: BuildRequest, root: Path) -> str:
     """After the file. Many are called metadata.csv, so one must not replace another's benchmark."""
     chosen = [request.target or "", (request.biases or "") if request.guiding else ""]
-    name = request.derived_name(
-        re.sub(r"[^a-z0-9._]+", "-", " ".join([path.stem, *chosen]).lower()).strip("-._") or "table"
-    )
-    is_other = any(
-        r.name == name and r.provenance.source != str(path.absolute()) for r in store.records(root)
-    )
-    if is_other and not request.replace:
+    stem = re.sub(r"[^a-z0-9._]+", "-", " ".join([path.stem, *chosen]).lower()).strip("-._") or "table"
+    name, source = request.derived_name(stem), str(path.absolute())
+    if any(r.name == name and r.provenance.source != source for r in store.records(root)):
         raise UserError(f"A benchmark named {name} was built from other files. Give this one a --name.")
     return name
 
@@ -175,11 +168,5 @@ def _is_candidate(column: pd.Series) -> bool:
     return is_usable and column.drop_duplicates().str.lower().nunique() <= min(100, len(column) // 4)
 
 
-DATA_SET = DataSet(
-    read,
-    None,
-    (),
-    metric="unbiased",
-    preprocessing=Preprocessing(fit="pad"),
-    options=("target", "guiding", "seed", "fit", "overlap", "select_on_test"),
-)
+_OPTIONS = ("target", "guiding", "seed", "fit", "overlap", "select_on_test")
+DATA_SET = DataSet(read, None, (), "unbiased", Preprocessing(fit="pad"), options=_OPTIONS)

@@ -1,7 +1,6 @@
 """Numbering the values of a column of a user's table, without ever making two of them one by mistake."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from unicodedata import normalize
 
 import numpy as np
@@ -20,27 +19,24 @@ def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
     original = str(column.name)
     rows, spellings = pd.factorize(column)
     keys = [_word(spelling) for spelling in spellings]
-    if not 2 <= len(set(keys)) <= MAX_VALUES:
-        raise UserError(
-            f"{original} has {counted(len(set(keys)), 'value')}; a label needs 2 to {MAX_VALUES:,}."
-        )
+    if not 2 <= (distinct := len(set(keys))) <= MAX_VALUES:
+        raise UserError(f"{original} has {counted(distinct, 'value')}; a label needs 2 to {MAX_VALUES:,}.")
     uses: dict[str, Counter[str]] = defaultdict(Counter)
     for key, spelling, count in zip(keys, spellings, np.bincount(rows), strict=True):
         uses[key][normalize("NFC", spelling)] += count
-    for alike in uses.values():
-        _refuse_doubtful(sorted(alike), original)
+    for first, *others in map(sorted, uses.values()):
+        if others and (len(first) <= _LONGEST_CODE or as_number(first) is not None):
+            raise UserError(
+                f"{original} has both {first!r} and {others[0]!r}, which could be one value or two. "
+                "Spell them alike, or give one of them another name."
+            )
 
     numbers = {key: number for key in uses if (number := as_number(key)) is not None}
-    is_numeric = len(set(numbers.values())) == len(uses)  # 1.1 and 1.10 are codes, and not numbers.
-    if is_numeric:
-        ordered = sorted(uses, key=numbers.__getitem__)
-        values = tuple(f"{original}={key}" for key in ordered)
-        attribute = Attribute(name, original, values, numbers=tuple(sorted(numbers.values())))
-    else:
-        ordered = sorted(uses)
-        attribute = Attribute(
-            name, original, tuple(max(sorted(uses[k]), key=uses[k].__getitem__) for k in ordered)
-        )
+    if len(set(numbers.values())) < len(uses):  # Not all are numbers, or as 1.1 and 1.10, they are codes.
+        numbers = {}
+    ordered = sorted(uses, key=lambda key: (numbers.get(key, 0), key))
+    names = (f"{original}={k}" if numbers else max(sorted(uses[k]), key=uses[k].__getitem__) for k in ordered)
+    attribute = Attribute(name, original, tuple(names), numbers=tuple(sorted(numbers.values())))
     return attribute, pd.Index(ordered).get_indexer(pd.Index(keys)).astype(np.int16)[rows]
 
 
@@ -52,12 +48,3 @@ def people_of(column: pd.Series) -> pd.Series:
 def _word(spelling: str) -> str:
     word = normalize("NFC", spelling).lower()
     return word[:-2] if word.endswith((".0", ",0")) and word[:-2].lstrip("-").isdecimal() else word
-
-
-def _refuse_doubtful(spellings: Iterable[str], column: str) -> None:
-    first, *others = spellings
-    if others and (len(first) <= _LONGEST_CODE or as_number(first) is not None):
-        raise UserError(
-            f"{column} has both {first!r} and {others[0]!r}, which could be one value or two. "
-            "Spell them alike, or give one of them another name."
-        )

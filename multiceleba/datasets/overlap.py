@@ -21,9 +21,7 @@ _EXAMPLES = 3
 def settle(table: pd.DataFrame, found: FoundImages, choice: Overlap | None) -> tuple[pd.DataFrame, bool]:
     """The rows to build from, with their people and images numbered, and whether their splits overlap."""
     keys = content_keys(found)  # A file that is not there is known by its name.
-    table = table.assign(
-        **{CONTENT_COLUMN: table["image_id"].map(lambda i: keys.get(i, i)) if keys else table["image_id"]}
-    )
+    table = table.assign(image=table["image_id"].map(lambda i: keys.get(i, i)) if keys else table["image_id"])
     is_leak, findings = np.zeros(len(table), dtype=bool), []
     for kind in table.columns.intersection(list(_PLURALS)):
         numbers = pd.Series(pd.factorize(table[kind])[0], table.index)
@@ -40,14 +38,7 @@ def settle(table: pd.DataFrame, found: FoundImages, choice: Overlap | None) -> t
         )
     if choice == "keep":
         return table, True
-    dropped = table["split"][is_leak].value_counts().sort_index()
-    log.info(
-        "%s Dropped %s.",
-        " ".join(findings),
-        " and ".join(
-            counted(n, f"{SPLITS[code]} row") for code, n in zip(dropped.index, dropped, strict=True)
-        ),
-    )
+    log.info("%s Dropped %s from the earlier splits.", " ".join(findings), counted(is_leak.sum(), "row"))
     return table[~is_leak], False
 
 
@@ -65,9 +56,7 @@ def _finding(kind: str, table: pd.DataFrame, shared: np.ndarray) -> str:
     examples = []
     for one in shared[:_EXAMPLES]:
         rows = table[table[kind] == one].drop_duplicates("split").sort_values("split")
-        places = " and ".join(
-            f"{i} in {SPLITS[s]}" for i, s in zip(rows["image_id"], rows["split"], strict=True)
-        )
+        places = " and ".join(f"{row.image_id} in {SPLITS[row.split]}" for row in rows.to_records())
         examples.append(f"{one!r} ({places})" if kind == "person" else places)
     subject = f"1 {kind} is" if len(shared) == 1 else f"{len(shared):,} {_PLURALS[kind]} are"
     return f"{subject} in several splits, such as {'; '.join(examples)}."

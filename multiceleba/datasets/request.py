@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from tyro.conf import arg
-
+from multiceleba._util.cli import option
 from multiceleba._util.errors import UserError
 from multiceleba._util.names import listed
 
@@ -14,35 +13,35 @@ Overlap = Literal["drop", "keep"]
 
 @dataclass(frozen=True)
 class BuildRequest:
-    benchmark: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="(default: multiceleba)")] = None
+    benchmark: Annotated[str | None, option("NAME", "multiceleba")] = None
     """A data set from `multiceleba list`. For a custom split, the same as --name."""
-    biases: Annotated[str | None, arg(metavar="A,B", help_behavior_hint="(default: gender,age)")] = None
+    biases: Annotated[str | None, option("A,B", "gender,age")] = None
     """gender, age, mouth, smiling or any attribute. Young=1 sets the value that guides class 1."""
     source: Path | None = None
     """A copy of the data set: a folder, a zip or a tar. With --table, where its paths start from."""
-    mirror: Annotated[str | None, arg(metavar="URL")] = None
+    mirror: Annotated[str | None, option("URL")] = None
     """Download from URL/<file name> in place of the built-in addresses."""
     labels_only: bool = False
     """Leave out the images. That is enough for scoring."""
     partial: bool = False
     """Build from the images at hand, even if some are missing."""
-    ids: Annotated[Path | None, arg(metavar="FILE")] = None
+    ids: Annotated[Path | None, option("FILE")] = None
     """Build a partial benchmark from just the images listed in this file."""
-    target: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="(default: High_Cheekbones)")] = None
+    target: Annotated[str | None, option("NAME", "High_Cheekbones")] = None
     """Custom split: the attribute to predict."""
-    guiding: Annotated[str | None, arg(metavar="P,Q")] = None
+    guiding: Annotated[str | None, option("P,Q")] = None
     """The guiding share, such as 0.953, for all biases or for each. For custom splits and digits."""
     seed: int | None = None
     """Custom split: draw each cell's images at random, not the first by name."""
-    table: Annotated[Path | None, arg(metavar="FILE")] = None
+    table: Annotated[Path | None, option("FILE")] = None
     """Build from your own table of image path, split, target and bias columns."""
-    fit: Annotated[Literal["crop", "pad", "stretch"] | None, arg(help_behavior_hint="(default: pad)")] = None
+    fit: Annotated[Literal["crop", "pad", "stretch"] | None, option(default="pad")] = None
     """Your own data: make images square by keeping the centre, adding borders, or stretching."""
-    overlap: Annotated[Overlap | None, arg(help_behavior_hint="(default: refuse)")] = None
+    overlap: Annotated[Overlap | None, option(default="refuse")] = None
     """Your own data: drop a person or image in two splits from the earlier one, or keep it."""
     select_on_test: bool = False
     """Other data sets: validate on the test split, as some papers do. Reports say so."""
-    name: Annotated[str | None, arg(metavar="NAME")] = None
+    name: Annotated[str | None, option("NAME")] = None
     """The name to store it under. The default is made from the other options."""
     replace: bool = False
     """Replace a benchmark of that name even if it has more, such as images."""

@@ -1,13 +1,13 @@
 """Downloads that resume across runs, try every mirror, and get their name only once verified."""
 
 import glob
-import hashlib
 import logging
 from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from multiceleba._util.errors import UserError
+from multiceleba._util.files import sha256_of
 from multiceleba._util.locks import lock
 from multiceleba.sources.hub import HubFile, from_hub, is_offline, recover_part
 from multiceleba.sources.mirrors import CannotResume, from_server
@@ -118,10 +118,6 @@ def _from_drive(remote: RemoteFile, part: Path) -> Path:
 
 def _verify(remote: RemoteFile, path: Path) -> bool:
     """Whether the file is right. A wrong one is removed."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    if digest.hexdigest() != remote.sha256:
+    if sha256_of(path) != remote.sha256:
         path.unlink()
     return path.exists()

@@ -2,17 +2,17 @@
 
 import hashlib
 import io
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 
 from PIL import Image
-from tqdm import tqdm
+from tqdm.contrib.concurrent import thread_map
 
 from multiceleba._util.errors import UserError
 from multiceleba.sources.decoding import decode_image
 from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource
 
-_FILES_PER_TASK = 64
+_PER_TASK = 64
 
 
 def content_keys(found: FoundImages) -> dict[str, str]:
@@ -21,22 +21,13 @@ def content_keys(found: FoundImages) -> dict[str, str]:
     files = ImageFiles(ImageSource(str(found.path)), found.index.assign(image_id=ids))
     are_jpegs = all(image_id.lower().endswith((".jpg", ".jpeg")) for image_id in ids)
 
-    def key(row: int) -> str:
-        return hashlib.sha256(_content(files.encoded(row), are_jpegs)).hexdigest()[:32]
+    def keys(start: int) -> list[str]:
+        rows = range(start, min(start + _PER_TASK, len(ids)))
+        return [hashlib.sha256(_content(files.encoded(row), are_jpegs)).hexdigest()[:32] for row in rows]
 
-    parts = [
-        range(len(ids))[start : start + _FILES_PER_TASK] for start in range(0, len(ids), _FILES_PER_TASK)
-    ]
-    with ThreadPoolExecutor(4) as pool:
-        done = pool.map(lambda part: list(map(key, part)), parts)
-        keys = (key for part in done for key in part)
-        return dict(
-            zip(
-                ids,
-                tqdm(keys, "comparing images", len(ids), unit="image", leave=False, delay=2, disable=None),
-                strict=True,
-            )
-        )
+    bar = {"desc": "comparing images", "unit_scale": _PER_TASK, "leave": False, "delay": 2, "disable": None}
+    parts = thread_map(keys, range(0, len(ids), _PER_TASK), max_workers=4, **bar)
+    return dict(zip(ids, chain.from_iterable(parts), strict=True))
 
 
 def _content(data: bytes, as_coded: bool) -> bytes:

@@ -62,30 +62,22 @@ class Tree:
         return (self.path / self._inside).name
 
     def __truediv__(self, name: str) -> "Tree":
-        return (
-            Tree(self.path / name)
-            if self._listing is None
-            else replace(self, _inside=f"{self._inside}{name}/")
-        )
+        return replace(self, _inside=f"{self._inside}{name}/") if self._listing else Tree(self.path / name)
 
     def opened(self, name: str, root: Path) -> "Tree":
         """A folder or an archive in this folder."""
-        if self.children()[name]:
+        if self.children[name]:
             return self / name
         if self._listing is not None:
             raise UserError(f"{self.path} holds {name}, another archive. Unpack the outer one.")
         return Tree.open(self.path / name, root)
 
-    def children(self) -> dict[str, bool]:
-        """Whether each thing in this folder is a folder, by name."""
-        return self._children
-
     def folders(self) -> list[str]:
-        return sorted(name for name, is_folder in self._children.items() if is_folder)
+        return sorted(name for name, is_folder in self.children.items() if is_folder)
 
     def child(self, name: str) -> str | None:
         """How something in this folder is spelt here. It may be gzipped."""
-        return name if name in self._children else self._spellings.get(_loosely(name))
+        return name if name in self.children else self._spellings.get(_loosely(name))
 
     def folders_with(self, *names: str, fits: Fits = lambda _: True) -> list["Tree"]:
         """The shallowest folders, from this one down, that hold all of `names` and pass `fits`."""
@@ -151,7 +143,8 @@ class Tree:
         return index_zip(self.path, {i: member for i in ids if (member := members.get(self._inside + i))})
 
     @cached_property
-    def _children(self) -> dict[str, bool]:
+    def children(self) -> dict[str, bool]:
+        """Whether each thing in this folder is a folder, by name."""
         if self._listing is not None:
             found = self._listing.children.get(self._inside, {})
         elif self.path.is_dir() and os.access(self.path, os.R_OK):
@@ -163,10 +156,10 @@ class Tree:
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
-        return {_loosely(name): name for name in sorted(self._children, reverse=True)}
+        return {_loosely(name): name for name in sorted(self.children, reverse=True)}
 
     def _walk(self) -> Iterator[str]:
-        for name, is_folder in self.children().items():
+        for name, is_folder in self.children.items():
             yield from (f"{name}/{below}" for below in (self / name)._walk()) if is_folder else [name]
 
 

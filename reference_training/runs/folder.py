@@ -1,6 +1,5 @@
 """What a run leaves on disk."""
 
-import hashlib
 import logging
 import shutil
 from collections.abc import Iterator
@@ -14,19 +13,14 @@ import filelock
 import pandas as pd
 
 from multiceleba._util.errors import UserError
-from multiceleba._util.files import (
-    MAX_JSON_BYTES,
-    from_versioned_json,
-    read_limited,
-    to_json,
-    write_atomically,
-)
+from multiceleba._util.files import from_versioned_json, read_limited, sha256_of, to_json, write_atomically
 from multiceleba._util.locks import lock
 from multiceleba.reports.plots import curves_png
 from reference_training.config.schema import MODEL_FILE
 from reference_training.runs.record import FORMAT_VERSION, RunRecord
 
 log = logging.getLogger("multiceleba.train")
+_MAX_RECORD_BYTES = 256 << 20
 
 
 class RunFolder:
@@ -50,7 +44,7 @@ class RunFolder:
     def read_record(self) -> RunRecord:
         if not self._record.is_file():
             raise UserError(f"{self.path} is not a run folder: it has no config.json.")
-        data = read_limited(self._record, MAX_JSON_BYTES)
+        data = read_limited(self._record, _MAX_RECORD_BYTES)
         return from_versioned_json(data, RunRecord, FORMAT_VERSION, self._record)
 
     def finish(self) -> None:
@@ -182,13 +176,7 @@ class RunFolder:
 
 def _checksum_line(path: Path) -> bytes:
     """As `sha256sum` writes it. Empty for a file that is not there."""
-    if not path.is_file():
-        return b""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return f"{digest.hexdigest()}  {path.name}\n".encode()
+    return f"{sha256_of(path)}  {path.name}\n".encode() if path.is_file() else b""
 
 
 def _frame(history: list[dict[str, float]]) -> pd.DataFrame:

@@ -66,7 +66,7 @@ def table_settings(table: str | None, data_set: str | None) -> dict[str, Any]:
     return {"biases": "gender,age"} if table and data_set == OFFICIAL else {}
 
 
-def table_variants(table: str, preset: str, data_set: str | None = None) -> list[Variant]:
+def table_variants(table: str | None, preset: str, data_set: str | None = None) -> list[Variant]:
     if table == "7":
         rules = ("fixed", "losses", "gradient", "gradnorm", "moco")
         return [*(Variant("moo", {"rule": rule}, rule) for rule in rules), Variant("moo")]
@@ -88,4 +88,4 @@ def table_variants(table: str, preset: str, data_set: str | None = None) -> list
             Variant("moo", {"update_period": u, "weight_lr": round(per_step * u, 10)}, f"u{u}")
             for u in periods
         ]
-    return [Variant(name) for name in _METHODS_OF_TABLES[table].split()]
+    return [Variant(name) for name in _METHODS_OF_TABLES[str(table)].split()]

@@ -3,13 +3,13 @@
 import logging
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark import store
 from multiceleba.datasets.celeba import download
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.sources.images import FoundImages
 from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
 
 log = logging.getLogger(__name__)
@@ -18,6 +18,7 @@ ATTRIBUTE_LIST, SPLIT_LIST = "list_attr_celeba", "list_eval_partition"
 IMAGE_FOLDER = "img_align_celeba"
 IMAGE_COUNT = 202_599
 IMAGE_SIZE = (178, 218)
+_IMAGE_PARTS = (IMAGE_FOLDER, "img")
 _ARCHIVES = [stem + end for stem in (IMAGE_FOLDER, "celeba", "archive") for end in ARCHIVE_ENDINGS]
 
 
@@ -26,30 +27,21 @@ class Copy:
 
     def __init__(self, path: Path, root: Path) -> None:
         self._root, top = root, Tree.open(path, root)
-        self.path = top.path
         found = _folders_with_lists(top)
-        if not found and path.name.lower().partition(".")[0] in (IMAGE_FOLDER, "img", "anno", "eval"):
-            self.path = next(
-                above for above in path.absolute().parents if above.name.lower() not in (IMAGE_FOLDER, "img")
-            )
-            found = _folders_with_lists(top := Tree(self.path))
-        found = found or [
-            tree for held in _holders(top) for tree in _folders_with_lists(held[0].opened(held[1], root))
-        ]
-        self._tree = found[0] if found else top
+        if not found and path.name.lower().partition(".")[0] in (*_IMAGE_PARTS, "anno", "eval"):
+            top = Tree(next(up for up in path.absolute().parents if up.name.lower() not in _IMAGE_PARTS))
+            found = _folders_with_lists(top)
+        archives = (folder.opened(name, root) for folder, name in ([] if found else _holders(top)))
+        self.path, self._tree = top.path, next(chain(found, *map(_folders_with_lists, archives)), top)
 
     def __str__(self) -> str:
         return str(self.path)
 
     def file(self, stem: str) -> tuple[Tree, str] | None:
         """The folder and the name of a list."""
-        subfolders = (
-            self._tree / name for name in self._tree.folders() if not name.lower().startswith("img")
-        )
-        return next(filter(None, (_list_in(folder, stem) for folder in (self._tree, *subfolders))), None)
-
-    def images(self, ids: list[str]) -> FoundImages:
-        return self.image_folder.images(ids)
+        top = self._tree
+        folders = [top, *(top / name for name in top.folders() if not name.lower().startswith("img"))]
+        return next(filter(None, (_list_in(folder, stem) for folder in folders)), None)
 
     @cached_property
     def image_folder(self) -> Tree:
@@ -61,10 +53,8 @@ class Copy:
             except UserError as error:
                 reason = str(error)
         if not found:
-            raise UserError(
-                f"{reason} Add CelebA's aligned images, or pass --labels-only, which is enough for scoring."
-            )
-        return max(found, key=lambda folder: len(folder.children()))
+            raise UserError(f"{reason} Add CelebA's aligned images, or to score only, pass --labels-only.")
+        return max(found, key=lambda folder: len(folder.children))
 
 
 def find_copy(request: BuildRequest, root: Path) -> Copy:
@@ -76,7 +66,7 @@ def find_copy(request: BuildRequest, root: Path) -> Copy:
     for source in [] if request.mirror else dict.fromkeys(str(earlier.source) for earlier in official):
         with suppress(UserError):  # It may have been moved or damaged since.
             copy = Copy(Path(source), root)
-            if request.labels_only or len(copy.image_folder.children()) >= needed:
+            if request.labels_only or len(copy.image_folder.children) >= needed:
                 log.info("Using the copy of CelebA in %s", source)
                 return copy
     remotes = download.remote_files(request.mirror)
@@ -104,9 +94,9 @@ def _holders(top: Tree, *others: str) -> list[tuple[Tree, str]]:
     """The shallowest archives that could hold CelebA, and things named as in `others`, by folder and name."""
     names = [*others, *_ARCHIVES]
     folders = top.folders_with(fits=lambda tree: any(map(tree.child, names)))
+    folders += [top.below("img")] if folders == [top] else []  # where the authors' Drive folder has its zip
     return [(folder, name) for folder in folders for name in filter(None, map(folder.child, names))]
 
 
 def _has_images(folder: Tree) -> bool:
-    is_other_release = "img_celeba" in str(folder).lower().rpartition("/")[2]
-    return not is_other_release and any(name.endswith(".jpg") for name in folder.children())
+    return any(name.endswith(".jpg") for name in folder.children) and folder.name.lower() != "img_celeba"

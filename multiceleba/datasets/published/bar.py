@@ -24,13 +24,8 @@ class _Image(msgspec.Struct):
 def read(request: BuildRequest, root: Path) -> Contents:
     assert request.source
     tree = Tree.open(request.source, root).find("train", "test", called="BAR", fits=_shows_actions)
-    ids = (
-        _listed(tree)
-        if tree.child("metadata.json")
-        else tree.files("train", ".jpg") + tree.files("test", ".jpg")
-    )
     rows = []
-    for image_id in sorted(ids):
+    for image_id in sorted(_listed(tree)):
         folder, _, name = image_id.lower().partition("/")
         if (action := name.rpartition("_")[0]) not in ACTIONS:
             raise UserError(f"{image_id} in {tree} is not named after one of BAR's actions.")
@@ -39,11 +34,13 @@ def read(request: BuildRequest, root: Path) -> Contents:
 
 
 def _shows_actions(tree: Tree) -> bool:
-    return any(name.lower().rpartition("_")[0] in ACTIONS for name in tree.below("train").children())
+    return any(name.lower().rpartition("_")[0] in ACTIONS for name in tree.below("train").children)
 
 
 def _listed(tree: Tree) -> list[str]:
     """The list shows which images a copy lacks."""
+    if not tree.child("metadata.json"):
+        return tree.files("train", ".jpg") + tree.files("test", ".jpg")
     origin = f"metadata.json in {tree}"
     images = from_json(decode_text(tree.read("metadata.json"), origin), dict[str, _Image], origin)
     train, test = tree.child("train"), tree.child("test")

@@ -21,7 +21,7 @@ def read(request: BuildRequest, root: Path) -> Contents:
     table = labels.table.rename(columns={"Blond_Hair": "target", "Male": GENDER.column})
     return Contents(
         table.filter(["image_id", "split", "target", GENDER.column, "person"]),
-        lambda: copy.images(table["image_id"].tolist()),
+        lambda: copy.image_folder.images(table["image_id"].tolist()),
         {
             "synthetic": not labels.official,
             "provenance": Provenance(str(copy.path), is_celeba=labels.official),

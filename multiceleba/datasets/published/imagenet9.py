@@ -44,7 +44,7 @@ def read(request: BuildRequest, root: Path) -> Contents:
 
 
 def _has_every_synset(tree: Tree) -> bool:
-    return set(" ".join(SYNSETS.values()).split()) <= tree.below("train").children().keys()
+    return set(" ".join(SYNSETS.values()).split()) <= tree.below("train").children.keys()
 
 
 def _clusters(table: pd.DataFrame, tree: Tree) -> pd.DataFrame:

@@ -40,9 +40,8 @@ def read(request: BuildRequest, root: Path) -> Contents:
             f"this cannot be {OFFICIAL}. Use an unedited copy, or pass --name to build under another name."
         )
     target, attributes = _describe([n for n in labels.ATTRIBUTES if n in found.table], request.target)
-    table = found.table.rename(
-        columns={target.original_name: "target"} | {a.original_name: a.column for a in attributes}
-    )
+    columns = {target.original_name: "target"} | {a.original_name: a.column for a in attributes}
+    table = found.table.rename(columns=columns)
     grouping = choose_biases(table, target, attributes, request.biases or "")
 
     has_papers_labels = found.official and target == TARGET and set(grouping.biases) <= set(NAMED_BIASES)
@@ -51,9 +50,8 @@ def read(request: BuildRequest, root: Path) -> Contents:
         name, bias_sets = OFFICIAL, PAPER_BIAS_SETS
     else:
         request = replace(request, guiding=request.guiding or PAPER_SHARE)
-        name = request.derived_name(
-            "celeba", target.name, *(f"{b.name}{b.guiding[1]}" for b in grouping.biases)
-        )
+        guided = (f"{bias.name}{bias.guiding[1]}" for bias in grouping.biases)
+        name = request.derived_name("celeba", target.name, *guided)
         bias_sets = (grouping.bias_names, *(PAPER_BIAS_SETS if set(NAMED_BIASES) <= set(attributes) else ()))
     record = {
         "name": name,
@@ -64,7 +62,7 @@ def read(request: BuildRequest, root: Path) -> Contents:
         "provenance": Provenance(str(copy.path), request.shares, request.seed, found.official),
         "synthetic": found.synthetic and not found.official,
     }
-    return Contents(table, lambda: copy.images(table["image_id"].tolist()), record)
+    return Contents(table, lambda: copy.image_folder.images(table["image_id"].tolist()), record)
 
 
 def _describe(names: Iterable[str], target_name: str | None) -> tuple[Attribute, list[Attribute]]:
@@ -78,12 +76,5 @@ def _describe(names: Iterable[str], target_name: str | None) -> tuple[Attribute,
     return replace(target, guiding=()), [replace(attribute, guiding=()) for attribute in attributes]
 
 
-DATA_SET = DataSet(
-    read,
-    None,
-    (),
-    metric="unbiased",
-    preprocessing=Preprocessing(crop=178),
-    image_size=IMAGE_SIZE,
-    options=("mirror", "target", "guiding", "seed"),
-)
+_OPTIONS = ("mirror", "target", "guiding", "seed")
+DATA_SET = DataSet(read, None, (), "unbiased", Preprocessing(178), image_size=IMAGE_SIZE, options=_OPTIONS)
