@@ -25,8 +25,8 @@ def content_keys(found: FoundImages) -> dict[str, str]:
         rows = range(start, min(start + _PER_TASK, len(ids)))
         return [hashlib.sha256(_content(files.encoded(row), are_jpegs)).hexdigest()[:32] for row in rows]
 
-    bar = {"desc": "comparing images", "unit_scale": _PER_TASK, "leave": False, "delay": 2, "disable": None}
-    parts = thread_map(keys, range(0, len(ids), _PER_TASK), max_workers=4, **bar)
+    starts, name = range(0, len(ids), _PER_TASK), "comparing images"
+    parts = thread_map(keys, starts, max_workers=4, desc=name, unit_scale=_PER_TASK, delay=2, disable=None)
     return dict(zip(ids, chain.from_iterable(parts), strict=True))
 
 
