@@ -1,5 +1,7 @@
 """Resizing and normalising by the batch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,20 +13,37 @@ from multiceleba.loading.squares import zoomed_in
 _CPU_CHUNK = 16 * 224**2  # pixels whose passes fit the processor's cache
 
 
-class Preprocess:
+class Normalisation:
+    """Between normalised images and values from 0 to 1."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], device: torch.device | None = None):
+        self._mean, self._std = torch.tensor([mean, std], dtype=torch.float32, device=device).view(2, 3, 1, 1)
+
+    def apply(self, images: torch.Tensor) -> torch.Tensor:
+        return (images - self._mean) / self._std
+
+    def undo(self, images: torch.Tensor) -> torch.Tensor:
+        return images * self._std + self._mean
+
+    def affine_from(self, other: "Normalisation", white: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
+        """The factor and the offset to this one from the other's images times `white`."""
+        return other._std / (white * self._std), self.apply(other._mean)
+
+
+class PixelsToImages:
     """From uint8 (images, side, side, 3) to normalised float32 (images, 3, size, size)."""
 
     def __init__(
         self, preprocessing: Preprocessing, size: int, device: torch.device, channels_last: bool
     ) -> None:
-        mean, std = (torch.tensor(values).view(3, 1, 1) for values in (preprocessing.mean, preprocessing.std))
+        normalisation = Normalisation(preprocessing.mean, preprocessing.std)
         self._size = size
         self._memory = Recycler(np.float32)
         self._format = torch.channels_last if channels_last else torch.contiguous_format
         self._scale, self._shift = (
             # Spelt out for every pixel: broadcasting over three interleaved channels is not vectorised.
             factor.expand(1, 3, size, size).contiguous(memory_format=self._format).to(device)
-            for factor in (1 / (255 * std), -mean / std)
+            for factor in normalisation.affine_from(Normalisation((0, 0, 0), (1, 1, 1)), white=255)
         )
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:

@@ -14,7 +14,7 @@ from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.augment import Augmentation
 from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
-from multiceleba.loading.preprocess import Preprocess
+from multiceleba.loading.preprocess import PixelsToImages
 from multiceleba.sources.images import ImageArray
 
 _DECODE_CHUNK = 256
@@ -47,7 +47,7 @@ class BatchSource:
         self._augmentation = augmentation
         # A GPU would wait for each batch. A CPU decodes either way, and a short run skips most images.
         self._decodes_ahead = resident and (device.type != "cpu" or isinstance(split.images, ImageArray))
-        preprocess = Preprocess(rule, self.size, device, channels_last)
+        preprocess = PixelsToImages(rule, self.size, device, channels_last)
         self._preprocess = torch.compile(preprocess.__call__, dynamic=False) if compile else preprocess
 
     def __len__(self) -> int:

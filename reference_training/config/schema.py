@@ -16,7 +16,6 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 Preset = Literal["paper", "quick"]
 MODEL_FILE = "model.safetensors"
-NEVER_PRETRAINED = ("mlp", "pixelnet", "bagnet18")
 
 
 @dataclass(frozen=True)
@@ -76,10 +75,6 @@ class Config:
     """Steps between validations. None: an epoch. There are three more before the first."""
     patience: Positive | None = 50
     """Stop after this many epochs without a new best. None: never."""
-
-    @property
-    def is_pretrained(self) -> bool:
-        return bool(self.weights) or (self.pretrained and self.model not in NEVER_PRETRAINED)
 
 
 AVERAGED_ADAMW = {"optimizer": "adamw", "lr": 3e-4, "weight_decay": 0.05, "averaging": 0.97}

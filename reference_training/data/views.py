@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.augment import random_crops
+from multiceleba.loading.preprocess import Normalisation
 
 _JITTER, _HUE_TURN = 0.4, 0.1  # as in SimCLR and BYOL
 
@@ -23,21 +23,7 @@ def jitter_colours(images: Tensor, grey_chance: float) -> Tensor:
     return (brightness * torch.lerp(grey.mean(dim=(2, 3), keepdim=True), images, contrast)).clamp(0, 1)
 
 
-class Normalisation:
-    """Between a batch's images and values from 0 to 1."""
-
-    def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
-        self._mean, self._std = (
-            torch.tensor(values, device=device).view(3, 1, 1)
-            for values in (preprocessing.mean, preprocessing.std)
-        )
-
-    def undo(self, images: Tensor) -> Tensor:
-        return images * self._std + self._mean
-
-    def apply(self, images: Tensor) -> Tensor:
-        return (images - self._mean) / self._std
-
+class Views(Normalisation):
     def two_views(self, images: Tensor, least_area: float, degrees: float, grey_chance: float) -> Tensor:
         """All first views, then all second ones, for contrastive and self-supervised losses."""
         crops = random_crops(self.undo(images).repeat(2, 1, 1, 1), images.shape[-1], least_area, degrees)

@@ -12,9 +12,10 @@ from multiceleba.benchmark.benchmark import Benchmark, Split
 from reference_training.config.schema import Config
 from reference_training.data.inputs import open_inputs
 from reference_training.data.split import Examples
-from reference_training.data.views import Normalisation
+from reference_training.data.views import Views
 from reference_training.engine.hardware import Hardware
 from reference_training.networks.classifier import Architecture, Classifier
+from reference_training.networks.factories import factory_of, is_pretrained
 from reference_training.networks.recompute import recompute_large_activations
 
 
@@ -23,7 +24,7 @@ class Context:
     config: Config
     hardware: Hardware
     architecture: Architecture
-    normalisation: Normalisation
+    normalisation: Views
     train: Examples
     val: Examples
 
@@ -36,11 +37,9 @@ class Context:
             open_examples(benchmark.split(name, config.biases), config, hardware, name in labelled)
             for name in ("train", "val")
         )
-        inputs = replace(benchmark.record.preprocessing, size=train.size)
-        architecture = Architecture(
-            config.model, train.num_classes, inputs, config.is_pretrained, config.input_scale
-        )
-        return cls(config, hardware, architecture, Normalisation(inputs, hardware.device), train, val)
+        inputs, classes = replace(benchmark.record.preprocessing, size=train.size), train.num_classes
+        network = Architecture(config.model, classes, inputs, is_pretrained(config), config.input_scale)
+        return cls(config, hardware, network, Views(inputs.mean, inputs.std, hardware.device), train, val)
 
     @property
     def batch_pixels(self) -> int:
@@ -73,8 +72,9 @@ class Context:
         model.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.hardware.compile and may_compile:
             model.compile(dynamic=False)
-        elif self.hardware.device.type == "cpu" and not self.hardware.compile:
-            recompute_large_activations(model)
+        elif self.hardware.device.type == "cpu" and factory_of(model.architecture.model).is_plain_resnet:
+            for backbone in model.backbones():
+                recompute_large_activations(backbone)
         return model
 
     def new_optimizer(self, model: torch.nn.Module) -> torch.optim.Optimizer:
@@ -84,9 +84,8 @@ class Context:
             options["fused"] = True
         if config.optimizer == "sgd":
             return torch.optim.SGD(model.parameters(), momentum=config.momentum, **options)
-        return (torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW)(
-            model.parameters(), **options
-        )
+        adam = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
+        return adam(model.parameters(), **options)
 
 
 def open_examples(split: Split, config: Config, hardware: Hardware, with_bias_labels: bool) -> Examples:

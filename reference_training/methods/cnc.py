@@ -12,6 +12,7 @@ from torch import Tensor
 from reference_training.config.schema import Count, Fraction, Positive
 from reference_training.data.split import Batch, Sampler
 from reference_training.engine.method import Method, Stage
+from reference_training.networks.factories import is_pretrained
 
 
 @dataclass
@@ -35,7 +36,7 @@ class CnC(Method, name="cnc"):
         predicted = self.data.outputs(self.model).argmax(dim=1).cpu().numpy()
         self.restart()
         # As in the authors' code, batch norm keeps its statistics, if it has any yet.
-        self.model.train(not self.context.config.is_pretrained)
+        self.model.train(not is_pretrained(self.context.config))
         yield Stage(self.tuples(predicted), self.context.steps)
 
     def tuples(self, predicted: np.ndarray) -> Sampler:

@@ -8,6 +8,7 @@ from torch import Tensor
 from reference_training.config.schema import Config, Fraction
 from reference_training.data.split import Batch
 from reference_training.engine.method import Method, descend
+from reference_training.networks.factories import is_pretrained
 from reference_training.parts.difficulty import BiasedTwin
 
 
@@ -25,7 +26,7 @@ class LfF(Method, name="lff"):
     search = {"frozen": (0.0, 1.0)}  # The authors' released code trains only the last layers.
 
     def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
-        return self.search if config.is_pretrained else {}
+        return self.search if is_pretrained(config) else {}
 
     def setup(self) -> None:
         biased = self.context.new_model()

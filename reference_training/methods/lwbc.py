@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from reference_training.config.schema import Count, Fraction, Positive
 from reference_training.data.split import Batch
 from reference_training.engine.method import Method, Stage, descend
+from reference_training.networks.factories import is_pretrained
 from reference_training.parts.byol import BYOL
 
 _HIDDEN = 256
@@ -55,7 +56,7 @@ class LWBC(Method, name="lwbc"):
     search = {"subset_size": (30, 100, 300), "smoothing": (0.01, 0.02, 0.1)}
 
     def stages(self) -> Iterator[Stage]:
-        if not self.context.config.is_pretrained:
+        if not is_pretrained(self.context.config):
             self.byol = BYOL(self.model).to(self.device)
             self.byol_optimizer = self.context.new_optimizer(self.byol)
             steps = math.ceil(self.byol_epochs * self.context.steps_per_epoch)

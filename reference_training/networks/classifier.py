@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from multiceleba._util.files import (
     write_atomically,
 )
 from multiceleba.benchmark.record import Preprocessing, preprocessing_of_version_1
+from multiceleba.loading.preprocess import Normalisation
 from reference_training.config.schema import MODEL_FILE
 from reference_training.networks.backbones import SideBySide, make_backbone
 
@@ -54,6 +55,8 @@ class Classifier(nn.Module):
     """A backbone and a head, from the loader's images to float32 logits."""
 
     not_saved = ("mixed_precision",)  # Each machine chooses its own.
+    scale: torch.Tensor
+    shift: torch.Tensor
 
     def __init__(self, architecture: Architecture, pretrained: bool = False, bfloat16: bool = False) -> None:
         super().__init__()
@@ -66,10 +69,11 @@ class Classifier(nn.Module):
         self.width: int = sum(widths)
         """The number of features."""
         self.head: Any = _head(self.width, architecture.hidden_head, architecture.num_classes)
-        scale, shift = _renormalisation(architecture, getattr(backbones[0], "pretrained_cfg", {}))
+        pretraining = getattr(backbones[0], "pretrained_cfg", {}) if architecture.own_normalisation else {}
+        ours = architecture.inputs
+        theirs = Normalisation(pretraining.get("mean", ours.mean), pretraining.get("std", ours.std))
+        scale, shift = theirs.affine_from(Normalisation(ours.mean, ours.std))
         self._renormalises = bool((scale != 1).any() or shift.any())
-        self.scale: torch.Tensor
-        self.shift: torch.Tensor
         self.register_buffer("scale", scale, persistent=False)
         self.register_buffer("shift", shift, persistent=False)
 
@@ -91,7 +95,7 @@ class Classifier(nn.Module):
 
     def freeze(self, share: float) -> None:
         """Stop training the first tensors of each backbone, up to that share of its weights."""
-        for backbone in self._backbones():
+        for backbone in self.backbones():
             ends = list(accumulate(parameter.numel() for parameter in backbone.parameters()))
             for parameter in islice(backbone.parameters(), bisect(ends, share * ends[-1])):
                 parameter.requires_grad_(False)
@@ -99,11 +103,9 @@ class Classifier(nn.Module):
     def load_backbone(self, path: Path) -> None:
         """Take the backbone's weights from a timm or torchvision model's file, or from a run's."""
         tensors = {name.removeprefix("backbone."): value for name, value in read_tensors(path)[0].items()}
-        backbones = self._backbones()
+        backbones = self.backbones()
         needed = {name: v.shape for name, v in backbones[0].state_dict().items() if "num_batches" not in name}
-        if wrong := [
-            name for name, shape in needed.items() if name not in tensors or tensors[name].shape != shape
-        ]:
+        if wrong := [name for name in needed if getattr(tensors.get(name), "shape", None) != needed[name]]:
             raise UserError(
                 f"{path} does not fit {self.architecture.model}: it lacks {counted(len(wrong), 'tensor')} "
                 f"of the right shape, such as {wrong[0]}."
@@ -111,7 +113,7 @@ class Classifier(nn.Module):
         for backbone in backbones:
             backbone.load_state_dict(tensors, strict=False)
 
-    def _backbones(self) -> list[nn.Module]:
+    def backbones(self) -> list[nn.Module]:
         return list(self.backbone) if isinstance(self.backbone, SideBySide) else [self.backbone]
 
 
@@ -121,20 +123,6 @@ def _head(width: int, hidden: int | None, num_classes: int) -> nn.Module:
     return nn.Sequential(
         nn.Linear(width, hidden, bias=False), nn.ReLU(), nn.Linear(hidden, num_classes, bias=False)
     )
-
-
-def _renormalisation(
-    architecture: Architecture, pretraining: dict[str, Any]
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The factor and the offset from the benchmark's normalisation to the backbone's."""
-    ours = asdict(architecture.inputs)
-    theirs = ours | pretraining if architecture.own_normalisation else ours
-    mean, std, their_mean, their_std = (
-        torch.tensor(values[name], dtype=torch.float32).view(3, 1, 1)
-        for values in (ours, theirs)
-        for name in ("mean", "std")
-    )
-    return std / their_std, (mean - their_mean) / their_std
 
 
 def save_model(model: Classifier, path: Path) -> None:
@@ -185,7 +173,6 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], bytes]:
 
 @torch.no_grad()
 def move_average(average: nn.Module, model: nn.Module, decay: float) -> None:
-    old, new = (
-        [t for t in (*m.parameters(), *m.buffers()) if t.is_floating_point()] for m in (average, model)
-    )
+    pair = (average, model)
+    old, new = ([t for t in (*m.parameters(), *m.buffers()) if t.is_floating_point()] for m in pair)
     torch._foreach_lerp_(old, new, 1 - decay)

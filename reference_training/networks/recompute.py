@@ -7,24 +7,19 @@ import copy
 from collections.abc import Callable
 from functools import partial
 from itertools import chain, repeat
-from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from reference_training.networks.stem import FoldedStem
-
 _LARGE_INPUT = 128 << 20  # bytes
 _STEM_CHANNELS = 16  # at a time
 
 
-def recompute_large_activations(model: nn.Module) -> None:
-    """For the paper's ResNets within `model`. Outputs, gradients and running statistics stay the same."""
-    for network in model.modules():
-        if isinstance(getattr(network, "conv1", None), FoldedStem):
-            network.forward_features = MethodType(_forward_features, network)  # type: ignore[assignment]
+def recompute_large_activations(resnet: Any) -> None:
+    """timm's own checkpointing needs over 8 GB, and moves batch norm's running statistics twice a step."""
+    resnet.forward_features = partial(_forward_features, resnet)
 
 
 def _forward_features(network: Any, images: Tensor) -> Tensor:
@@ -32,8 +27,9 @@ def _forward_features(network: Any, images: Tensor) -> Tensor:
         return type(network).forward_features(network, images)
     # The stem is too large to compute at once even so, but it treats each channel on its own.
     stem = nn.Sequential(network.conv1, network.bn1, network.act1, network.maxpool)
-    width = network.conv1.out_channels
-    parts = [slice(start, start + _STEM_CHANNELS) for start in range(0, width, _STEM_CHANNELS)]
+    parts = [
+        slice(start, start + _STEM_CHANNELS) for start in range(0, len(network.bn1.bias), _STEM_CHANNELS)
+    ]
     planes = torch.cat([_recomputed(partial(_channels_of, stem, part), images) for part in parts], dim=1)
     for block in chain(network.layer1, network.layer2, network.layer3, network.layer4):
         planes = _recomputed(block, planes) if _is_large(planes) else block(planes)

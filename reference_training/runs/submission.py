@@ -7,7 +7,7 @@ from typing import Any
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.record import Record
-from reference_training.config.schema import NEVER_PRETRAINED
+from reference_training.networks.factories import factory_of
 from reference_training.runs.folder import RunFolder
 from reference_training.runs.record import METHOD_FILE
 
@@ -25,7 +25,8 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
             raise UserError(f"{paths[0]} and {folder.path} differ in more than the seed: {differences[0]}.")
     del settings["seed"]
     if settings["weights"]:
-        settings["weights"] = Path(settings["weights"]).name  # The rest of the path is private.
+        settings["weights"] = Path(settings["weights"]).name  # The rest is private, and its origin unknown.
+    pretraining = (settings["pretrained"] and factory_of(settings["model"]).pretraining) or "none"
     rule = settings["select"]
     releases = dict.fromkeys(versions["multiceleba"] for versions in (*first.begun_with, first.versions))
     described = {
@@ -34,7 +35,7 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
         if first.uses_bias_labels or first.trains_on_validation
         else (),
         "backbone": settings["model"],
-        "pretraining": _pretraining(settings),
+        "pretraining": None if settings["weights"] else pretraining.format(settings["model"]),
         "resolution": settings["resolution"] or benchmark.preprocessing.size,
         "selection": "last step" if rule == "last" else f"best {benchmark.selection_split} {rule}",
         "code": None if METHOD_FILE in first.input_hashes else f"multiceleba {' then '.join(releases)}",
@@ -43,14 +44,5 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
         "trains_on_validation": first.trains_on_validation,
         "settings": {"preset": first.preset} | settings,
     }
-    return {k: v for k, v in described.items() if v is not None}, [
-        folder.predictions("test") for folder in folders
-    ]
-
-
-def _pretraining(settings: dict[str, Any]) -> str | None:
-    if settings["weights"]:
-        return None  # Only the submitter knows.
-    if not settings["pretrained"] or settings["model"] in NEVER_PRETRAINED:
-        return "none"
-    return "ImageNet" if settings["model"] in ("resnet18", "resnet50") else f"timm's {settings['model']}"
+    known = {name: value for name, value in described.items() if value is not None}
+    return known, [folder.predictions("test") for folder in folders]

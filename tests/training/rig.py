@@ -15,7 +15,7 @@ from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Record
 from reference_training.config.resolve import resolve
 from reference_training.data.split import Batch
-from reference_training.data.views import Normalisation
+from reference_training.data.views import Views
 from reference_training.engine.context import Context
 from reference_training.engine.hardware import Hardware
 from reference_training.networks import classifier as models
@@ -94,7 +94,7 @@ class Rig:
         method.data._frequency = frequency
 
     def give_views(self, views):
-        self.give(Normalisation, "two_views", map(torch.as_tensor, views))
+        self.give(Views, "two_views", map(torch.as_tensor, views))
 
     def give(self, owner, name, results):
         """Make a function, most often a random one, return these in turn."""

@@ -7,7 +7,7 @@ from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.augment import flip_and_shift, random_crops
 from multiceleba.loading.source import BatchSource
 from multiceleba.sources.images import ImageFiles
-from reference_training.data.views import Normalisation, jitter_colours
+from reference_training.data.views import Views, jitter_colours
 
 
 def test_augmentation_only_mirrors_and_moves():
@@ -59,5 +59,5 @@ def test_jitter_leaves_grey_images_grey_and_can_make_any_so():
 def test_normalisation_is_torchvisions():
     inputs, pixels = Preprocessing(), torch.rand(2, 3, 4, 4)
     normalised = torchvision.transforms.Normalize(inputs.mean, inputs.std)(pixels)
-    ours = Normalisation(inputs, torch.device("cpu"))
+    ours = Views(inputs.mean, inputs.std)
     torch.testing.assert_close((ours.apply(pixels), ours.undo(normalised)), (normalised, pixels))

@@ -63,7 +63,7 @@ def plain_and_recomputing(monkeypatch):
     monkeypatch.setattr("reference_training.networks.recompute._LARGE_INPUT", 0)
     plain = Classifier(Architecture("resnet18", 2, Preprocessing())).double()
     original = copy.deepcopy(plain)
-    recompute_large_activations(original)
+    recompute_large_activations(original.backbone)
     return plain, copy.deepcopy(original)  # A copy must use its own weights.
 
 
