@@ -90,9 +90,9 @@ method.context.val.outputs(method.model, rows=np.arange(len(method.context.val))
 """
 
 
-def run(folder, *arguments):
+def run(folder, checkout, *arguments):
     """A child's wall time, peak memory and output. This process stays small, since its memory would count."""
-    environment = os.environ | {"MULTICELEBA_HOME": str(folder), "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"MULTICELEBA_HOME": str(folder), "PYTHONPATH": str(checkout)}
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         child = subprocess.Popen(
@@ -107,39 +107,51 @@ def run(folder, *arguments):
     return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, printed
 
 
-def command(folder, arguments):
-    seconds, megabytes, _ = run(folder, "-m", "multiceleba", *arguments.split())
-    return f"{seconds:.2f} s, {megabytes:,.0f} MB"
+def measure(checkout, factor, large_steps):
+    """Each job's label, seconds and megabytes."""
 
+    def command(arguments):
+        return run(folder, checkout, "-m", "multiceleba", *arguments.split())[:2]
 
-def statement(folder, preparation, timed):
-    script = f"from time import time\n{preparation}\nstart = time()\n{timed}\nprint(time() - start)"
-    _, megabytes, printed = run(folder, "-c", script)
-    return f"{float(printed.split()[-1]):.2f} s, {megabytes:,.0f} MB"
+    def statement(preparation, timed):
+        script = f"from time import time\n{preparation}\nstart = time()\n{timed}\nprint(time() - start)"
+        _, megabytes, printed = run(folder, checkout, "-c", script)
+        return float(printed.split()[-1]), megabytes
 
-
-def measure(folder, factor):
     has_images = factor <= 1
-    run(folder, "-c", PREPARE, str(has_images), *(str(round(factor * size)) for size in CELEBA))
-    for label, arguments, needs_images in COMMANDS:
-        yield label, command(folder, arguments) if has_images or not needs_images else ""
-    for label, preparation, timed, needs_images in ENTRY_POINTS:
-        yield label, statement(folder, preparation, timed) if has_images or not needs_images else ""
-    if factor < 1:
-        yield "demo", command(folder, "demo")
-    if factor == 1:
-        for precision in ("bfloat16", "float32"):
-            steps = statement(folder, "import numpy as np", PAPER_STEPS.format(precision))
-            yield f"two steps of MOO's paper preset, {precision}", steps
+    with tempfile.TemporaryDirectory() as folder:
+        run(folder, checkout, "-c", PREPARE, str(has_images), *(str(round(factor * n)) for n in CELEBA))
+        for label, arguments, needs_images in COMMANDS:
+            if has_images or not needs_images:
+                yield label, *command(arguments)
+        for label, preparation, timed, needs_images in ENTRY_POINTS:
+            if has_images or not needs_images:
+                yield label, *statement(preparation, timed)
+        if factor < 1 and large_steps:
+            yield "demo", *command("demo")
+        for precision in ("bfloat16", "float32") if factor == 1 and large_steps else ():
+            steps = statement("import numpy as np", PAPER_STEPS.format(precision))
+            yield f"two steps of MOO's paper preset, {precision}", *steps
 
 
-def main(sizes: tuple[str, ...] = tuple(SIZES), methods: bool = True):
-    rows = {}
+def main(
+    sizes: tuple[str, ...] = tuple(SIZES), methods: bool = True, against: Path | None = None, passes: int = 1
+):
+    """
+    Args:
+        against: Another checkout. Each job then runs in both, by turns, and the table adds our time over its.
+        passes: Keep each job's best of this many. The demo and the paper's steps run once.
+    """
+    checkouts, rows = [Path(__file__).parents[1], *([against.absolute()] if against else [])], {}
     for size in sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            for label, result in measure(Path(folder), SIZES[size]):
-                print(size, label, result, file=sys.stderr)
-                rows.setdefault(label, {"job": label})[size] = result
+        best = {}
+        for number in range(passes):
+            for results in zip(*(measure(c, SIZES[size], number == 0) for c in checkouts), strict=True):
+                print(size, *results, file=sys.stderr)
+                best[results[0][0]] = list(map(min, results, best.get(results[0][0], results)))
+        for label, ((_, seconds, megabytes), *others) in best.items():
+            ratios = "".join(f", {seconds / other[1]:.2f}x" for other in others)
+            rows.setdefault(label, {"job": label})[size] = f"{seconds:.2f} s, {megabytes:,.0f} MB{ratios}"
     print(tabulate(list(rows.values()), "keys", "github"), end="\n\n", flush=True)
     if methods:
         subprocess.run([sys.executable, "-m", "benchmarks.method_speed"], check=True)
