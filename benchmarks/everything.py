@@ -146,7 +146,9 @@ def main(
     for size in sizes:
         best = {}
         for number in range(passes):
-            for results in zip(*(measure(c, SIZES[size], number == 0) for c in checkouts), strict=True):
+            turn = -1 if number % 2 else 1  # The one that runs second finds warm memory.
+            jobs = (measure(checkout, SIZES[size], number == 0) for checkout in checkouts[::turn])
+            for results in (in_turn[::turn] for in_turn in zip(*jobs, strict=True)):
                 print(size, *results, file=sys.stderr)
                 best[results[0][0]] = list(map(min, results, best.get(results[0][0], results)))
         for label, ((_, seconds, megabytes), *others) in best.items():

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark import store
-from multiceleba.datasets.celeba import download
 from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
 
@@ -69,6 +68,8 @@ def find_copy(request: BuildRequest, root: Path) -> Copy:
             if request.labels_only or len(copy.image_folder.children) >= needed:
                 log.info("Using the copy of CelebA in %s", source)
                 return copy
+    from multiceleba.datasets.celeba import download  # Its HTTP libraries take a fifth of a small build.
+
     remotes = download.remote_files(request.mirror)
     wanted = [remote for remote in remotes if not (request.labels_only and remote.name.endswith(".zip"))]
     return Copy(download.download(wanted, root / "downloads" / "celeba"), root)
