@@ -4,6 +4,7 @@ import copy
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -86,8 +87,17 @@ def test_every_method_trains_and_loads_on_the_cpu(toy_root, name, settings):
         eval_every=12,
         **SMALL | BRIEF.get(name, {}) | settings,
     )
-    assert 0 <= run.test["unbiased"] <= 100
-    assert load_model(run.folder)(torch.zeros(2, 3, 64, 64)).isfinite().all()
+    test = MultiCelebA(toy_root, "test", benchmark="toy")
+    written = pd.read_csv(f"{run.folder}/predictions-test.csv")["prediction"]
+    by_cell = (written == test.metadata["target"]).groupby(test.metadata["cell"]).mean()
+    assert run.test["unbiased"] == pytest.approx(100 * by_cell.mean())
+
+    with torch.no_grad():
+        logits = load_model(run.folder)(next(iter(test.loader(len(test), size=64)))[0])
+    # The GPU predicted in bfloat16, so it may differ from the CPU on close calls, and only on those.
+    shortfall = logits.amax(dim=1) - logits[range(len(test)), written.tolist()]
+    assert logits.isfinite().all()
+    assert shortfall.max() <= 0.05 + 0.1 * logits.abs().max()
 
 
 def test_streaming_gives_the_batches_that_resident_data_does(toy, monkeypatch):

@@ -1,14 +1,19 @@
-"""The documentation's Python examples run, on a synthetic stand-in for the benchmark."""
+"""The documentation's Python examples run, on a synthetic stand-in, and all that it points to exists."""
 
 import re
 from dataclasses import replace
-from itertools import product
+from importlib.util import find_spec
+from itertools import pairwise, product
 from pathlib import Path
+from pkgutil import resolve_name
 
+import pandas as pd
 import pytest
 import timm
 import torch
+from markdown_it import MarkdownIt
 
+from multiceleba import MultiCelebA
 from multiceleba.benchmark import store
 from multiceleba.datasets import published
 from reference_training import methods
@@ -16,11 +21,22 @@ from reference_training.config.schema import PRESETS
 from tests.miniatures import picture
 
 REPOSITORY = Path(__file__).parents[1]
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "DATASET_CARD.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / f"{name}.md" for name in ("README", "DATASET_CARD", "CONTRIBUTING")]
+PAGES += sorted(REPOSITORY.glob("docs/*.md"))
+PRINTED = {
+    # One class for every image is right in half of the cells.
+    "README": r"^unbiased +50\.0 [\s\S]*^worst +0\.0 ",
+    "scoring": r"^unbiased +50\.0 [\s\S]*^50\.0 0\.0$",
+    "loading": r"^[GC]{2} +image_id +target +gender +age ",
+}
 
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def first_loss(run):
+    return pd.read_csv(run / "metrics.csv")["loss"].dropna().iloc[0]
 
 
 @pytest.fixture
@@ -42,10 +58,13 @@ def test_a_method_from_the_users_own_file(cli):
     Path("focal.py").write_text(examples(REPOSITORY / "docs" / "extending.md")[0])
     command = ("train", "--method", "focal.py", "--preset", "quick", "--gamma", "1", "--model", "mlp")
     command += ("--resolution", "8", "--steps", "5")
-    assert "unbiased" in cli(*command)
-    assert '"gamma": 1.0' in Path("runs/BalancedFocal-quick-seed0/config.json").read_text()
+    printed, run = cli(*command), Path("runs/BalancedFocal-quick-seed0")
+    assert '"gamma": 1.0' in (run / "config.json").read_text()
+    cli(*command, "--gamma", "0", "--out", "plain")
+    # The focal factor is below 1, so it lowers the first step's loss.
+    assert 0 < first_loss(run) < 0.9 * first_loss(Path("plain"))
     Path("focal.py").write_text(Path("focal.py").read_text() + "\nHELPER = 2\n")
-    assert "unbiased" in cli(*command)
+    assert cli(*command) == printed
     assert Path("runs/earlier-1-BalancedFocal-quick-seed0/scores.json").exists()
 
 
@@ -78,14 +97,45 @@ def test_every_method_and_data_set_is_in_its_table():
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if examples(p) and p.stem != "extending"], ids=lambda page: page.name
 )
-def test_examples_run_and_print_something(page, capsys, monkeypatch):
+def test_examples_run_and_print_what_they_should(page, capsys, monkeypatch):
     monkeypatch.setitem(PRESETS, "quick", {"steps": 2, "batch_size": 64})
     for example in examples(page):
         exec(example, {})
-    assert capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert re.search(PRINTED.get(page.stem, r"\w"), printed, re.MULTILINE)
+    if page.stem == "training":
+        report = MultiCelebA(split="test").evaluate("runs/moo-quick-seed0/predictions-test.csv")
+        assert str(report["unbiased"]) in printed.splitlines()
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    tokens = MarkdownIt().parse(page.read_text("utf-8"))
+    headings = (text.content for opening, text in pairwise(tokens) if opening.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    def exists(file, anchor):
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    assert [link for link in links if not exists(*link)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_modules_names_and_paths_that_a_page_shows_exist(page):
+    text, ours = page.read_text("utf-8"), "(?:multiceleba|reference_training|benchmarks|tests)"
+    for module, names in re.findall(rf"\bfrom ({ours}[\w.]*) import (\([^)]*|[\w, ]+)", text):
+        for name in re.findall(r"(?:^|[(,])\s*(\w+)", names):
+            resolve_name(f"{module}.{name}")
+    assert [
+        name for name in re.findall(rf"python -m ({ours}[a-z_.]*\w)\s", text) if not find_spec(name)
+    ] == []
+    for name in re.findall(r"`((?:multiceleba|reference_training)(?:\.\w+)+)[`(]", text):
+        resolve_name(name)
+    # A capital marks a placeholder, as in `benchmarks/leaderboard/BENCHMARK`.
+    paths = re.findall(rf"(?<![\w/.-]){ours}/[\w./-]*[\w/]", text)
+    assert [path for path in paths if path.islower() and not (REPOSITORY / path).exists()] == []

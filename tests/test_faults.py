@@ -126,6 +126,9 @@ def test_without_a_network_a_download_names_each_address(cli_error, server):
 
 def test_a_read_only_root_serves_all_but_building(build, cli, cli_error, monkeypatch):
     cli(*build)
+    evaluate = ("evaluate", "run/predictions-test.csv", "--benchmark", "tiny")
+    printed = [cli(*TRAIN), cli(*evaluate)]
+    Path("run").rename("earlier")
     before, open_file = contents("home"), Path.open
 
     def read_only(path, mode="r", *arguments, **options):  # Permissions would not stop an administrator.
@@ -134,8 +137,8 @@ def test_a_read_only_root_serves_all_but_building(build, cli, cli_error, monkeyp
         return open_file(path, mode, *arguments, **options)
 
     monkeypatch.setattr(Path, "open", read_only)
-    assert "unbiased" in cli(*TRAIN)
-    assert "unbiased" in cli("evaluate", "run/predictions-test.csv", "--benchmark", "tiny")
+    assert [cli(*TRAIN), cli(*evaluate)] == printed
+    assert Path("run/model.safetensors").read_bytes() == Path("earlier/model.safetensors").read_bytes()
     assert "tiny.parquet'. To write, choose another --root" in cli_error(*build)
     assert contents("home") == before
 

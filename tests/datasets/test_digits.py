@@ -1,9 +1,12 @@
 import hashlib
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
@@ -81,8 +84,15 @@ def test_colored_mnist_is_generated_at_any_share_and_says_so(build, cli, guiding
     assert store.load(name).split("train").group_ids.sum() == conflicting
     image, _, meta = MultiCelebA(split="test", benchmark=name)[500]
     assert np.abs(image - grey_images()[2500, :, :, None] * digits.PALETTE[meta.biases[0]]).max() < 7
-    assert "(generated)" in cli("train", "--benchmark", name, "--method", "lff", "--steps", "2")
-    assert "Wrote" in cli("export", "sheet", "--benchmark", name)
+    printed = cli("train", "--benchmark", name, "--method", "lff", "--steps", "2", "--out", "run")
+    right = pd.read_csv("run/predictions-test.csv")["prediction"] == np.arange(1000) % 10
+    assert f"{name} (generated), test split" in printed
+    assert re.search(rf"^accuracy \(standard\) +{100 * right.mean():.1f} ", printed, re.MULTILINE)
+
+    cli("export", "sheet", "--benchmark", name, "--out", "sheet")
+    with Image.open("sheet/test.png") as sheet:
+        shown = np.array([colour[:3] for _, colour in sheet.getcolors(sheet.width * sheet.height)])
+    assert np.abs(shown - 255 * digits.PALETTE[:, None]).max(axis=2).min(axis=1).max() < 64  # all ten colours
 
 
 def test_a_generated_copy_never_replaces_the_release(build, cli):
@@ -105,14 +115,17 @@ def test_another_data_set_under_mnists_names_is_passed_over(cli, cli_error, monk
     assert "no whole, unedited copy of MNIST" in cli_error(*command)
     for name, content in files.items():
         Path("data/kaggle", name.replace("-idx", ".idx")).write_bytes(content)
-    assert "predict digit" in cli(*command)
+    cli(*command)
+    targets = MultiCelebA(split="test", benchmark="multi-color-mnist").metadata["target"]
+    assert targets.tolist() == list(range(10)) * 100
 
 
 def test_images_that_were_cut_short_are_named_and_a_rebuild_mends_them(build):
     build("multi-color-mnist")
+    before = MultiCelebA(benchmark="multi-color-mnist")[-1][0]
     (path,) = Path("home/generated").iterdir()
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(UserError, match="gone or damaged"):
         MultiCelebA(benchmark="multi-color-mnist")[0]
     build("multi-color-mnist")
-    assert MultiCelebA(benchmark="multi-color-mnist")[-1][0].size == (28, 28)
+    assert MultiCelebA(benchmark="multi-color-mnist")[-1][0].tobytes() == before.tobytes()

@@ -9,15 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from torchvision import transforms
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
 from multiceleba.datasets import published
 from multiceleba.datasets.published import waterbirds
-from reference_training import methods
+from reference_training import load_model, methods
 from reference_training.config.resolve import resolve
 from reference_training.runs.folder import RunFolder
 from tests import miniatures
@@ -31,6 +33,7 @@ CELL_SIZES = {  # train, val, test
     "bar": ([2] * 6, [1] * 6, [2] * 6),
     "imagenet9": ([9, 9, 5, 9, 9, 9, 9, 7, 9], [1] * 9, [15, 15, 9, 15, 15, 15, 15, 12, 15]),
 }
+METRICS = {"waterbirds": "worst", "urbancars": "CC", "bffhq": "C"}  # The others are ranked by accuracy.
 TINY = ("--model", "mlp", "--resolution", "8", "--steps", "2", "--batch-size", "8")
 
 
@@ -59,14 +62,40 @@ def test_it_builds_loads_trains_scores_and_exports(build, cli, name):
     size = published.find(name).preprocessing.size
     assert next(iter(splits[2].loader(2)))[0].shape == (2, 3, size, size)
 
-    assert "accuracy" in cli("train", "--benchmark", name, "--method", "erm", *TINY)
-    for split in ("val", "test"):
-        file = f"runs/{name}/erm-paper-seed0/predictions-{split}.csv"
-        report = json.loads(cli("evaluate", file, "--benchmark", name, "--split", split, "--json"))
-        assert all(0 <= cell["accuracy"]["low"] <= 100 for cell in report["cells"])
-    assert report["metric"] in report["metrics"]
+    cli("train", "--benchmark", name, "--method", "erm", "--out", "run", *TINY)
+    scores = json.loads(Path("run/scores.json").read_text())
+    for split, data in zip(("val", "test"), splits[1:], strict=True):
+        labels, written = data.metadata, pd.read_csv(f"run/predictions-{split}.csv")
+        classes = load_model("run")(next(iter(data.loader(len(data), size=8)))[0]).argmax(dim=1)
+        assert written.to_dict("list") == {
+            "image_id": list(labels["image_id"]),
+            "prediction": classes.tolist(),
+        }
+        right = written["prediction"] == labels["target"]
+        assert scores[split]["metrics"]["accuracy"]["value"] == pytest.approx(100 * right.mean())
+
+        # Two steps may predict one class only, so a file with planted mistakes is scored too.
+        right = pd.Series(np.arange(len(data)) % 3 > 0)
+        written.assign(prediction=labels["target"].where(right, (labels["target"] == 0) * 1)).to_csv("p.csv")
+        report = json.loads(cli("evaluate", "p.csv", "--benchmark", name, "--split", split, "--json"))
+        by_cell = 100 * right.groupby(labels["cell"]).mean()
+        assert [cell["accuracy"]["value"] for cell in report["cells"]] == pytest.approx(list(by_cell))
+    standard = {"accuracy": 100 * right.mean(), "worst": by_cell.min()}
+    standard |= dict(by_cell.groupby(labels.groupby("cell")["group"].first()).mean())
+    assert report["metrics"][report["metric"]]["value"] == pytest.approx(
+        standard[METRICS.get(name, "accuracy")]
+    )
+
     for form in ("subpopbench", "croissant", "imagefolder"):
-        assert "Wrote" in cli("export", form, "--benchmark", name)
+        cli("export", form, "--benchmark", name, "--out", form)
+    rows = pd.concat(split.metadata for split in splits)[["image_id", "target"]].to_numpy().tolist()
+    assert pd.read_csv("subpopbench/metadata.csv")[["filename", "y"]].to_numpy().tolist() == rows
+    (table,) = Path("croissant").glob("*.parquet")
+    assert pd.read_parquet(table)[["image_id", "target"]].to_numpy().tolist() == rows
+    listed = pd.read_json("imagefolder/test/metadata.jsonl", lines=True)
+    for (image, target, _), row in zip(splits[2], listed.itertuples(), strict=True):
+        with Image.open(Path("imagefolder/test", row.file_name)) as exported:
+            assert (exported.tobytes(), row.target) == (image.tobytes(), target)
 
 
 @pytest.mark.parametrize("name", CELL_SIZES)
