@@ -12,6 +12,7 @@ from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Biases
 from multiceleba.loading.meta import Meta
+from multiceleba.loading.plain_shuffle import PlainShuffleAlarm
 from multiceleba.loading.read_order import ReadOrder
 from multiceleba.predictions.matching import match_predictions
 from multiceleba.scoring.report import Report
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import torch
 
     from multiceleba.loading.loader import Loader
+    from multiceleba.loading.sampling import EpochSampler
 
 
 class MultiCelebA:
@@ -57,6 +59,9 @@ class MultiCelebA:
         self.biases = list(self._split.grouping.bias_names)
         self.groups = self._split.grouping.group_names
         self._read_order = ReadOrder(len(self._split))
+        self._alarm = PlainShuffleAlarm(
+            self._split, "In place of `shuffle=True`, pass `sampler=dataset.sampler()`."
+        )
 
     def __len__(self) -> int:
         return len(self._split)
@@ -65,6 +70,7 @@ class MultiCelebA:
         split, row = self._split, range(len(self))[index]
         image = split.images[row]
         self._read_order.note(row)
+        self._alarm.note(row)
         meta = Meta(row, int(split.group_ids[row]), int(split.cells[row]), split.bias_values[row].copy())
         return image if self.transform is None else self.transform(image), int(split.targets[row]), meta
 
@@ -77,6 +83,22 @@ class MultiCelebA:
         """In item order: `image_id`, `target`, a column per bias, `group` (such as "GC") and `cell`."""
         return self._split.metadata()
 
+    def sampler(self, balanced: bool = False, seed: int = 0, *, shard: bool = True) -> "EpochSampler":
+        """The draws of `loader()`, for torch's DataLoader. Use it in place of `shuffle=True`.
+
+        The training split gets a new order on each pass, in the full benchmark's proportions even if this
+        one is partial. The other splits are read in order.
+
+        Args:
+            balanced: Draw with replacement, every cell equally likely.
+            seed: With the number of the pass, it fixes the random order. Use the same on every rank.
+            shard: Under `torch.distributed`, give each rank its share of the draws. Turn it off for
+                Accelerate and the Hugging Face Trainer, which share out the batches themselves.
+        """
+        from multiceleba.loading.sampling import EpochSampler
+
+        return EpochSampler(self._split, balanced, seed, shard=shard)
+
     def loader(
         self,
         batch_size: int = 512,
@@ -88,6 +110,7 @@ class MultiCelebA:
         size: int | None = None,
         device: "str | torch.device" = "cpu",
         drop_last: bool = False,
+        shard: bool = True,
     ) -> "Loader":
         """Batches of `(images, targets, meta)` with the paper's preprocessing.
 
@@ -100,6 +123,7 @@ class MultiCelebA:
             size: The images' side in pixels. By default the benchmark's own, 224.
             device: Where the batch is resized, normalised and returned.
             drop_last: Leave out a last, smaller batch.
+            shard: Under `torch.distributed`, give each rank its share. Your own sampler is used as it is.
         """
         from multiceleba.loading.loader import Loader
         from multiceleba.loading.sampling import EpochSampler
@@ -111,8 +135,7 @@ class MultiCelebA:
         if sampler is not None and (balanced or shuffle):
             raise UserError("A sampler decides the order, so leave out `balanced` and `shuffle`.")
         if sampler is None:
-            shuffle = self.split == "train" if shuffle is None else shuffle
-            sampler = EpochSampler(self._split, balanced, seed) if balanced or shuffle else range(len(self))
+            sampler = EpochSampler(self._split, balanced, seed, shuffle, shard)
         return Loader(self._split, sampler, batch_size, size, device, drop_last, self._read_order)
 
     def evaluate(self, *predictions: Any, rows: Any = None, resamples: int | None = None) -> Report:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
+from torch.utils.data import DistributedSampler
 
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.loading import ranks
 
 
 def balancing_weights(labels: np.ndarray, frequency: np.ndarray) -> np.ndarray:
@@ -27,23 +29,39 @@ def draw_epoch(weights: np.ndarray, rng: np.random.Generator, replace: bool) -> 
     return rng.permutation(order[np.searchsorted(edges, points)])
 
 
-class EpochSampler:
+class EpochSampler(DistributedSampler[int]):
     """A new seeded order on each pass. Set `epoch` to resume at another pass.
 
     Ordinary sampling of a partial benchmark draws the cells in the full one's proportions.
+
+    Under `torch.distributed`, the ranks take the draws in turn. Lightning sees from the base class that it
+    must not shard them again. The base's `__init__` is not called: it needs the process group at once.
     """
 
-    def __init__(self, split: Split, balanced: bool, seed: int) -> None:
-        ordinary = split.frequency if split.name == "train" else np.ones(len(split))
+    def __init__(
+        self, split: Split, balanced: bool, seed: int, shuffle: bool | None = None, shard: bool = True
+    ) -> None:
+        is_train = split.name == "train"
+        ordinary = split.frequency if is_train else np.ones(len(split))
         self._weights = balancing_weights(split.cells, ordinary) if balanced else ordinary
-        self._balanced = balanced
-        self._seed = seed
-        self.epoch = 0
+        self._balanced, self._shard = balanced, shard
+        self.shuffle = balanced or (is_train if shuffle is None else shuffle)
+        self._is_for_training = balanced or (is_train and self.shuffle)
+        self.seed, self.epoch = seed, 0
 
     def __len__(self) -> int:
-        return len(self._weights)
+        return len(self._own_places())
 
     def __iter__(self) -> Iterator[int]:
-        rng = np.random.default_rng([self._seed, self.epoch])
+        # A generator, because a DataLoader may ask for an iterator that it never uses.
+        rng = np.random.default_rng([self.seed, self.epoch])
         self.epoch += 1
-        return iter(draw_epoch(self._weights, rng, replace=self._balanced).tolist())
+        count = len(self._weights)
+        draws = draw_epoch(self._weights, rng, self._balanced) if self.shuffle else np.arange(count)
+        yield from draws.take(self._own_places(), mode="wrap").tolist()
+
+    def _own_places(self) -> range:
+        """Ranks that train wait for each other at every step, so a short shard gets one more draw."""
+        rank, world_size = (ranks.rank(), ranks.world_size()) if self._shard else (0, 1)
+        count = len(self._weights)
+        return range(rank, count + -count % world_size * self._is_for_training, world_size)
