@@ -15,7 +15,7 @@ import numpy as np
 import tyro
 
 from multiceleba import MultiCelebA
-from multiceleba.predictions.files import predictions_csv
+from multiceleba.predictions.writing import predictions_csv
 
 BATCH_SIZES = (64, 512)
 FAIRLEARN_RESAMPLES = 1000

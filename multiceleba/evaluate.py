@@ -9,7 +9,6 @@ from tyro.conf import arg
 
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError
-from multiceleba._util.names import OFFICIAL
 
 log = logging.getLogger("multiceleba.evaluate")
 
@@ -22,29 +21,35 @@ def evaluate(
     against: Annotated[tuple[Path, ...], arg(metavar="FILE...")] = (),
     resamples: int | None = None,
     json: cli.Json = False,
-    benchmark: cli.BenchmarkName = OFFICIAL,
+    benchmark: Annotated[
+        str | None, arg(metavar="NAME", help_behavior_hint="(default: the runs', else multiceleba)")
+    ] = None,
     root: cli.Root = None,
 ) -> None:
     """Score predictions, with 95% intervals.
 
     Args:
-        files: Tables with `image_id` and `prediction`. Several files are several seeds of one method.
+        files: Run folders, or tables with `image_id` and `prediction`. Several are seeds of one method.
+            With probabilities or logits, AUROC, log loss and calibration error are added.
         split: The split that was predicted.
-        against: Another method's files, to compare with image by image.
+        against: Another method's files or runs, to compare with image by image.
         resamples: Has no effect: the intervals are computed, not drawn.
+        benchmark: Which built benchmark to use.
     """
     from multiceleba._util.files import to_json
     from multiceleba.benchmark import store
-    from multiceleba.predictions.matching import match_predictions
+    from multiceleba.predictions.matching import match_with_scores
+    from multiceleba.predictions.run_folders import trained_on
     from multiceleba.scoring.report import format_lead
     from multiceleba.scoring.scores import Comparison
 
     if not files:
-        raise UserError("Name a prediction file to score.")
+        raise UserError("Name a prediction file or a run's folder to score.")
     methods = [files, against] if against else [files]
-    scored = store.load(benchmark, root).split(split, biases)
-    runs = [[match_predictions(path, scored) for path in paths] for paths in methods]
-    if any(len({classes.tobytes() for classes in seeds}) < len(seeds) for seeds in runs):
+    their_benchmark, their_biases = trained_on([*files, *against])
+    scored = store.load(benchmark or their_benchmark, root).split(split, biases or their_biases)
+    runs = [[match_with_scores(path, scored) for path in paths] for paths in methods]
+    if any(len({run.classes.tobytes() for run in seeds}) < len(seeds) for seeds in runs):
         log.warning("Two files have the same predictions. If they are one run, the spread is too small.")
     compared = Comparison(scored, runs)
     report = compared.report()

@@ -9,10 +9,11 @@ import pandas as pd
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import is_web_page
-from multiceleba._util.names import fold
+from multiceleba._util.names import as_number, fold
 
 _SEPARATORS = (",", "\t", ";", "|", " ")
 _LINES_INSPECTED = 50
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def read_table(
@@ -57,7 +58,12 @@ def read_table(
 
 def inert_path(path: str) -> str:
     """The same relative path, spelt so that a spreadsheet does not take it for a formula."""
-    return f"./{path}" if path.lstrip().startswith(("=", "+", "-", "@")) else path
+    return f"./{path}" if path.lstrip().startswith(_FORMULA_STARTS) else path
+
+
+def inert_text(text: str) -> str:
+    """The same for any other text. A number such as -1 is no formula."""
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and as_number(text) is None else text
 
 
 def decode_text(data: bytes, origin: str) -> str:

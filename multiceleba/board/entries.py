@@ -17,8 +17,8 @@ from multiceleba._util.files import from_versioned_json, new_folder, to_json
 from multiceleba._util.names import fold
 from multiceleba.benchmark.benchmark import Benchmark, Split
 from multiceleba.benchmark.record import find_attributes
-from multiceleba.predictions.files import predictions_csv
 from multiceleba.predictions.matching import match_predictions
+from multiceleba.predictions.writing import predictions_csv
 
 FORMAT_VERSION = 2
 MIN_SEEDS, MAX_SEEDS = 3, 30

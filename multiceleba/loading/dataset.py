@@ -14,7 +14,7 @@ from multiceleba.benchmark.benchmark import Biases
 from multiceleba.loading.meta import Meta
 from multiceleba.loading.plain_shuffle import PlainShuffleAlarm
 from multiceleba.loading.read_order import ReadOrder
-from multiceleba.predictions.matching import match_predictions
+from multiceleba.predictions.matching import match_with_scores
 from multiceleba.scoring.report import Report
 from multiceleba.scoring.scores import score
 
@@ -142,13 +142,14 @@ class MultiCelebA:
         """Score one run, or several seeds of a method.
 
         Each run is a class or a row of scores for every item in order (array, list or tensor), or a
-        DataFrame, Series, dict or file that has image ids. For predictions in another order, such as a
-        shuffled pass's, `rows` has each one's `meta.row`. `resamples` has no effect: intervals are computed.
+        DataFrame, Series, dict or file that has image ids, or a run's folder. Probabilities or logits add
+        AUROC, log loss and calibration error. For predictions in another order, such as a shuffled pass's,
+        `rows` has each one's `meta.row`. `resamples` has no effect: intervals are computed.
         """
         if not predictions:
             raise UserError("Pass the predictions to score.")
         was_shuffled = self._read_order.is_shuffled
         return score(
             self._split,
-            [match_predictions(run, self._split, rows, was_shuffled) for run in predictions],
+            [match_with_scores(run, self._split, rows, was_shuffled) for run in predictions],
         )

@@ -27,6 +27,7 @@ class BatchSource:
         size: The images' side. By default the benchmark's own.
         augmentation: Applied to training batches.
         resident: Keep the decoded images on the device, if they leave room to train.
+        cached: Keep them at all. A single pass gains nothing by it.
     """
 
     def __init__(
@@ -37,13 +38,14 @@ class BatchSource:
         augmentation: Augmentation = Augmentation(),  # noqa: B008
         *,
         resident: bool = False,
+        cached: bool = True,
         channels_last: bool = False,
         compile: bool = False,
     ) -> None:
         rule = split.benchmark.record.preprocessing
         self.size, self.device = size or rule.size, device
         self._decoder = Decoder(split, self.size)
-        self._cache = PixelCache(self._decoder)
+        self._cache = PixelCache(self._decoder) if cached else None
         self._augmentation = augmentation
         # A GPU would wait for each batch. A CPU decodes either way, and a short run skips most images.
         self._decodes_ahead = resident and (device.type != "cpu" or isinstance(split.images, ImageArray))
@@ -59,7 +61,7 @@ class BatchSource:
     def pixels(self, rows: np.ndarray) -> torch.Tensor:
         """As uint8 (rows, side, side, 3)."""
         if self._resident is None:
-            return to_device(self._cache[rows], self.device)
+            return to_device(self._cache[rows] if self._cache else self._decoder.decode(rows), self.device)
         return self._resident.index_select(0, to_device(rows, self.device))
 
     def finish(self, pixels: torch.Tensor, train: bool) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Prediction files: reading any format into a table, without yet judging its content, and writing one."""
+"""Reading a prediction file of any format into a table, without yet judging its content."""
 
 import io
 import json
@@ -10,12 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from multiceleba._util.delimited import inert_path, read_table
+from multiceleba._util.delimited import read_table
 from multiceleba._util.errors import UserError
-from multiceleba._util.files import check_size, existing, read_limited
-from multiceleba.benchmark.benchmark import Split
-from multiceleba.predictions.classes import are_positions_ambiguous
-from multiceleba.predictions.columns import PREDICTED_POSITION, is_known_column, is_score
+from multiceleba._util.files import check_size, read_limited
+from multiceleba.predictions.columns import is_known_column, is_score
 
 MAX_BYTES = 256 << 20
 """The size limit, before and after decompression."""
@@ -32,8 +30,6 @@ def read_predictions(path: Path) -> pd.DataFrame:
         raise UserError(
             f"{path} is {_REFUSED[suffix]}, which is not read. Save it as CSV, Parquet, JSON or .npy."
         )
-    if existing(path).is_dir():
-        raise UserError(f"{path} is a folder. Name the prediction file in it.")
     try:
         data = read_limited(path, MAX_BYTES)
         if suffix in (".parquet", ".pq"):
@@ -47,12 +43,6 @@ def read_predictions(path: Path) -> pd.DataFrame:
         raise
     except (ValueError, TypeError, EOFError, OverflowError, RecursionError, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be read as a {suffix} file: {error}") from error
-
-
-def predictions_csv(split: Split, classes: np.ndarray) -> bytes:
-    name = PREDICTED_POSITION if are_positions_ambiguous(split.grouping.target) else "prediction"
-    table = pd.DataFrame({"image_id": list(map(inert_path, split.ids)), name: classes})
-    return table.to_csv(index=False, lineterminator="\n").encode()
 
 
 def as_table(predictions: Any) -> pd.DataFrame:
@@ -81,6 +71,10 @@ def as_table(predictions: Any) -> pd.DataFrame:
 
 
 def _without_tensors(value: Any) -> Any:
+    if isinstance(value, dict):  # A matrix under one name becomes a list of rows.
+        return {
+            k: v.tolist() if getattr(v, "ndim", 0) == 2 else _without_tensors(v) for k, v in value.items()
+        }
     if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
         return list(map(_without_tensors, value))
     return value.tolist() if hasattr(value, "detach") else value  # As lists, since NumPy has no bfloat16.

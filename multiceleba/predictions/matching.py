@@ -1,5 +1,6 @@
 """Matching predictions to a split's images. Anything in doubt is refused, never guessed."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -13,26 +14,51 @@ from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.ids import AMBIGUOUS, IdIndex
 from multiceleba.benchmark.splits import SPLITS
 from multiceleba.predictions import columns
-from multiceleba.predictions.classes import may_be_truth, predicted_classes
+from multiceleba.predictions.classes import labelled_classes, may_be_truth
 from multiceleba.predictions.files import as_table, read_predictions
+from multiceleba.predictions.run_folders import predictions_in
+from multiceleba.predictions.values import predicted, with_scores
+from multiceleba.scoring.probabilities import Predictions
+
+log = logging.getLogger(__name__)
 
 
 def match_predictions(
     predictions: Any, split: Split, rows: Any = None, was_shuffled: bool = False
 ) -> np.ndarray:
-    """The predicted class of each item of the split, from a file's path or an object in memory.
+    """The predicted class of each item of the split, from a file, a run's folder or an object in memory.
 
     `rows` has each prediction's item, in place of ids. After a shuffled pass, one of the two is needed.
     """
-    path = Path(predictions) if isinstance(predictions, str | os.PathLike) else None
-    table = read_predictions(path) if path else None
+    return _read(predictions, split, rows, was_shuffled)[0].classes
+
+
+def match_with_scores(
+    predictions: Any, split: Split, rows: Any = None, was_shuffled: bool = False
+) -> Predictions:
+    """The same with probabilities or logits, unless they are in doubt. The classes count either way."""
+    found, items, origin = _read(predictions, split, rows, was_shuffled)
     try:
-        return _match(as_table(predictions) if table is None else table, split, rows, was_shuffled)
+        return with_scores(found, items, split.grouping.target)
+    except ValueError as error:
+        log.warning("No AUROC, log loss or calibration error for %s. %s", origin, error)
+        return Predictions(found.classes)
+
+
+def _read(given: Any, split: Split, rows: Any, was_shuffled: bool) -> tuple[Predictions, pd.DataFrame, str]:
+    path = Path(given) if isinstance(given, str | os.PathLike) else None
+    table = read_predictions(predictions_in(path, split) if path.is_dir() else path) if path else None
+    origin = str(path or "the predictions")
+    try:
+        return *_match(as_table(given) if table is None else table, split, rows, was_shuffled), origin
     except ValueError as error:  # Ours, and those of NumPy and pandas for a ragged object.
-        raise UserError(f"Cannot score {path or 'the predictions'}. {error}") from None
+        raise UserError(f"Cannot score {origin}. {error}") from None
 
 
-def _match(table: pd.DataFrame, split: Split, rows: Any, was_shuffled: bool) -> np.ndarray:
+def _match(
+    table: pd.DataFrame, split: Split, rows: Any, was_shuffled: bool
+) -> tuple[Predictions, pd.DataFrame]:
+    """The predictions, and the table in item order."""
     if not len(table):
         raise UserError("It has no rows.")
     table = table.loc[:, [not _is_row_number(table, i) for i in range(table.shape[1])]]
@@ -43,18 +69,18 @@ def _match(table: pd.DataFrame, split: Split, rows: Any, was_shuffled: bool) -> 
     index = IdIndex(split.ids, split.benchmark.table["image_id"])
     id_column = _id_column(table, index)
     if id_column is None:
-        classes, used = _by_position(table, split)
-        if classes.min() < classes.max():
+        found, used, items = _by_position(table, split)
+        if np.ptp(found.classes) or any(items[name].astype(str).nunique() > 1 for name in items):
             _require_known_order(split, was_shuffled)
     else:
         ids = table[id_column]
         items = table.drop(columns=[id_column]).set_axis(ids).iloc[np.argsort(_rows(ids, index, split))]
-        classes, used = predicted_classes(items, split.grouping.target)
+        found, used = predicted(items, split.grouping.target)
         if len(used) == 1 and columns.is_score(str(used[0])):
-            _refuse_rival_labels(items, classes, str(used[0]), split)
-    if may_be_truth(used[0], split.grouping.target) and np.array_equal(classes, split.targets):
+            _refuse_rival_labels(items, found.classes, str(used[0]), split)
+    if may_be_truth(used[0], split.grouping.target) and np.array_equal(found.classes, split.targets):
         raise UserError(f"Its column {used[0]!r} holds the true classes. Add a `prediction` column.")
-    return classes
+    return found, items
 
 
 def _ids_of(rows: Any, count: int, split: Split) -> pd.Series:
@@ -89,7 +115,7 @@ def _refuse_rival_labels(rows: pd.DataFrame, classes: np.ndarray, score: str, sp
     target = split.grouping.target
     for name in (name for name in rows.columns if may_be_truth(name, target)):
         try:
-            labels = predicted_classes(rows[[name]], target)[0]
+            labels = labelled_classes(rows[name], target)
         except UserError:  # They are no classes, so no rival.
             continue
         if not (np.array_equal(labels, classes) or np.array_equal(labels, split.targets)):
@@ -132,30 +158,30 @@ def _id_column(table: pd.DataFrame, index: IdIndex) -> Any:
     return table.columns[0] if any(IMAGE_ENDING.search(text.lower()) for text in first) else None
 
 
-def _by_position(table: pd.DataFrame, split: Split) -> tuple[np.ndarray, list[object]]:
+def _by_position(table: pd.DataFrame, split: Split) -> tuple[Predictions, list[object], pd.DataFrame]:
     # pandas heads unnamed columns 0, 1, ... Above a single column, that 0 cannot be told from a class.
     is_headed = len(table) == len(split) + 1 and list(table.iloc[0]) == list(map(str, range(table.shape[1])))
     if is_headed and table.shape[1] > 1:
         table = table.iloc[1:]
     rows = table.set_axis([f"row {number}" for number in range(1, len(table) + 1)])
-    classes, used = predicted_classes(rows, split.grouping.target)
+    found, used = predicted(rows, split.grouping.target)
     if others := [name for name in table.columns if name not in used and not columns.is_score(name)]:
         raise UserError(
             f"It has no ids of the {split.name} split, and the column {others[0]!r} may mean that its rows "
             "are in another order. Add an `image_id` column."
         )
-    if len(classes) != len(split):
+    if len(rows) != len(split):
         sizes = {len(split.benchmark.split(name)): name for name in SPLITS}
         cure = "Add an `image_id` column, and a header line."
         if is_headed:
             cure = "If its first line, 0, is pandas' header, change it to `prediction`."
-        elif len(classes) in sizes:
-            cure = f"That is the size of the {sizes[len(classes)]} split: see --split."
+        elif len(rows) in sizes:
+            cure = f"That is the size of the {sizes[len(rows)]} split: see --split."
         raise UserError(
-            f"It has no ids and {counted(len(classes), 'row')}, but the {split.name} split has "
+            f"It has no ids and {counted(len(rows), 'row')}, but the {split.name} split has "
             f"{counted(len(split), 'image')}. {cure}"
         )
-    return classes, used
+    return found, used, rows
 
 
 def _rows(ids: pd.Series, index: IdIndex, split: Split) -> np.ndarray:

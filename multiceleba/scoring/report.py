@@ -7,10 +7,17 @@ from typing import Any
 from multiceleba._util.errors import counted
 from multiceleba._util.text import paragraphs, printable, table
 from multiceleba.scoring.estimates import Estimate
+from multiceleba.scoring.probabilities import Measure
 
 _MOST_ROWS = 64
 _LOWEST_ROWS = 20
 _EXAMPLES = 3
+_PROBABILITY_ROWS = {
+    "auroc": ("AUROC, %", 1),
+    "log_loss": ("log loss", 3),
+    "ece": ("calibration error, %", 1),
+}
+"""Each one's label, and its decimals."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +69,16 @@ class Report:
     """The biases asked for, then the benchmark's other settings."""
     overlapping: bool = False
     """Whether a person or an image is in two splits."""
+    probability_metrics: dict[str, Measure] = field(default_factory=dict)
+    """`auroc`, `log_loss` and `ece`, and each with `worst_` before it, if every run has probabilities."""
+    probability_notes: list[str] = field(default_factory=list)
 
     @property
     def metrics(self) -> dict[str, Estimate]:
         return self.settings[0].metrics
 
     def __getitem__(self, metric: str) -> float:
-        return self.metrics[metric].value
+        return (self.probability_metrics.get(metric) or self.metrics[metric]).value
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -80,8 +90,9 @@ class Report:
     __repr__ = __str__
 
 
-def format_spread(estimate: Estimate, sign: str = "") -> str:
-    return f"{estimate.value:{sign}.1f}" + ("" if estimate.std is None else f" ± {estimate.std:.1f}")
+def format_spread(estimate: Estimate | Measure, sign: str = "", decimals: int = 1) -> str:
+    spread = "" if estimate.std is None else f" ± {estimate.std:.{decimals}f}"
+    return f"{estimate.value:{sign}.{decimals}f}{spread}"
 
 
 def format_estimate(estimate: Estimate, sign: str = "") -> str:
@@ -109,7 +120,8 @@ def format_report(report: Report) -> str:
             numbers=range(1, 1 + len(settings)),
         ),
         *_cell_tables(asked),
-        _interval_note(report),
+        _probability_table(report.probability_metrics),
+        "\n".join([_interval_note(report), *report.probability_notes]),
     )
 
 
@@ -140,6 +152,17 @@ def _cell_tables(setting: SettingScores) -> list[str]:
         _shortened([biases, "accuracy"], [([group], setting.metrics[group]) for group in groups]),
         _shortened([kind, "images", "accuracy"], [([c.meaning, c.size], c.accuracy) for c in setting.cells]),
     ]
+
+
+def _probability_table(measures: dict[str, Measure]) -> str:
+    rows = []
+    for name, (label, decimals) in _PROBABILITY_ROWS.items():
+        overall, worst = measures.get(name), measures.get(f"worst_{name}")
+        if overall:
+            values = (format_spread(m, decimals=decimals) if m else "" for m in (overall, worst))
+            rows.append([label, *values, worst.group if worst else ""])
+    header = ["probabilities (no intervals)", "overall", "worst", "in"]
+    return table(header, rows, numbers=(1, 2)) if rows else ""
 
 
 def _columns(cell: CellScore) -> list[object]:

@@ -7,22 +7,25 @@ import numpy as np
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.scoring.estimates import Estimate, Estimator
 from multiceleba.scoring.metrics import train_cell_sizes
+from multiceleba.scoring.probabilities import Predictions, probability_metrics
 from multiceleba.scoring.report import CellScore, Report, SettingScores
 
 
 class Comparison:
     """Several methods' runs on the same people, so that their differences are paired."""
 
-    def __init__(self, split: Split, methods: Sequence[Sequence[np.ndarray]]) -> None:
+    def __init__(self, split: Split, methods: Sequence[Sequence[np.ndarray | Predictions]]) -> None:
         """Each method is a list of runs, and each run has a class for every item of `split`."""
         if split.name == "test":  # Some data sets' validation has empty cells, and gets fewer metrics.
             split.require_every_cell()
         self._split = split
         self._estimators = [Estimator(setting) for setting in _settings(split)]
-        self._hits = [np.array([run == split.targets for run in runs]) for runs in methods]
+        self._runs = [[r if isinstance(r, Predictions) else Predictions(r) for r in runs] for runs in methods]
+        self._hits = [np.array([run.classes == split.targets for run in runs]) for runs in self._runs]
 
     def report(self, method: int = 0) -> Report:
         split, record, hits = self._split, self._split.benchmark.record, self._hits[method]
+        measures, notes = probability_metrics(split, self._runs[method])
         return Report(
             benchmark=record.name,
             title=record.title,
@@ -38,6 +41,8 @@ class Comparison:
             runs=len(hits),
             resampled="images" if split.people is None else "people",
             settings=[_setting_scores(estimator, hits) for estimator in self._estimators],
+            probability_metrics=measures,
+            probability_notes=notes,
         )
 
     def lead(self, method: int, other: int, comparisons: int = 1) -> dict[str, Estimate]:
@@ -48,7 +53,7 @@ class Comparison:
         return self._estimators[0].leads(self._hits[method], self._hits[other], comparisons)
 
 
-def score(split: Split, runs: Sequence[np.ndarray]) -> Report:
+def score(split: Split, runs: Sequence[np.ndarray | Predictions]) -> Report:
     return Comparison(split, [runs]).report()
 
 

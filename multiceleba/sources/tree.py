@@ -111,7 +111,7 @@ class Tree:
             if (spelt := tree.child(part)) is None:
                 raise UserError(f"{tree} has no folder {part}.")
             tree, prefix = tree / spelt, f"{prefix}{spelt}/"
-        return sorted(prefix + name for name in tree._walk() if name.lower().endswith(endings))
+        return sorted(prefix + name for name in tree.walk() if name.lower().endswith(endings))
 
     def read(self, name: str) -> bytes:
         """A label file in this folder, unpacked."""
@@ -158,9 +158,10 @@ class Tree:
     def _spellings(self) -> dict[str, str]:
         return {_loosely(name): name for name in sorted(self.children, reverse=True)}
 
-    def _walk(self) -> Iterator[str]:
+    def walk(self) -> Iterator[str]:
+        """The files at any depth."""
         for name, is_folder in self.children.items():
-            yield from (f"{name}/{below}" for below in (self / name)._walk()) if is_folder else [name]
+            yield from (f"{name}/{below}" for below in (self / name).walk()) if is_folder else [name]
 
 
 def _loosely(name: str) -> str:

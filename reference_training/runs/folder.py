@@ -15,6 +15,7 @@ import pandas as pd
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import from_versioned_json, read_limited, sha256_of, to_json, write_atomically
 from multiceleba._util.locks import lock
+from multiceleba.predictions.run_folders import predictions_file
 from multiceleba.reports.plots import curves_png
 from reference_training.config.schema import MODEL_FILE
 from reference_training.runs.record import FORMAT_VERSION, RunRecord
@@ -39,7 +40,7 @@ class RunFolder:
         ]
 
     def predictions(self, split: str) -> Path:
-        return self.path / f"predictions-{split}.csv"
+        return predictions_file(self.path, split)
 
     def read_record(self) -> RunRecord:
         if not self._record.is_file():

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from multiceleba.benchmark.record import Attribute
+
 FORMAT_VERSION = 2
 UNKNOWN = "unknown"
 """In place of a hash. No run with it is ever reused."""
@@ -42,6 +44,8 @@ class RunRecord:
     hardware: str
     begun_with: tuple[dict[str, str], ...] = ()
     """The other `versions` that trained a part of it, before it was resumed."""
+    target: Attribute | None = None
+    """The classes that it predicts. Version 1 does not say."""
     format_version: int = FORMAT_VERSION
 
     @property

@@ -18,7 +18,7 @@ from multiceleba._util.files import PathLike, from_json, to_json, write_atomical
 from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Benchmark
-from multiceleba.predictions.files import predictions_csv
+from multiceleba.predictions.writing import from_logits, predictions_csv
 from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.report import Report
 from multiceleba.scoring.scores import score
@@ -143,9 +143,9 @@ def _complete(
 
     scores: dict[str, Any] = {"selected_step": loop.progress.best_step}
     for split, examples in ((val, context.val), (test, open_examples(test, config, context.hardware, False))):
-        classes = examples.outputs(model).argmax(dim=1).cpu().numpy()
-        write_atomically(folder.predictions(split.name), predictions_csv(split, classes))
-        scores[split.name] = score(split, [classes]).to_dict()
+        made = from_logits(examples.outputs(model).cpu().numpy())
+        write_atomically(folder.predictions(split.name), predictions_csv(split, made.classes, made.scores))
+        scores[split.name] = score(split, [made]).to_dict()
     write_atomically(folder.scores, to_json(scores))
     folder.finish()
 
@@ -157,6 +157,7 @@ def _record(method: Method, preset: str, context: Context, benchmark: Benchmark)
         preset=preset,
         settings=plain_settings(context.config, method),
         fingerprint=benchmark.record.fingerprint,
+        target=benchmark.record.target,
         input_hashes=identity.input_hashes,
         uses_bias_labels=method.uses_bias_labels,
         trains_on_validation=method.trains_on_validation,

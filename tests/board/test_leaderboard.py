@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from multiceleba.board import paper
 from multiceleba.board.ranking import rank
-from multiceleba.predictions.files import predictions_csv
+from multiceleba.predictions.writing import predictions_csv
 from reference_training import train
 
 HOSTILE = '<img src=x onerror="window.hacked=1"> | **b** [l](http://x.test) \x1b[31m\n# h </script>'

@@ -12,8 +12,8 @@ from PIL import Image
 
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
-from multiceleba.predictions.files import predictions_csv
 from multiceleba.predictions.matching import match_predictions
+from multiceleba.predictions.writing import predictions_csv
 from reference_training import train
 
 SHAPES, COLOURS = ["circle", "square", "star"], ["red", "green", "blue"]

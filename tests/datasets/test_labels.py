@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from multiceleba import MultiCelebA, UserError
-from multiceleba.predictions.files import predictions_csv
 from multiceleba.predictions.matching import match_predictions
+from multiceleba.predictions.writing import predictions_csv
 
 PAIRS = [
     ("1.1", "1.10"), ("01", "1"), ("1", "1,000"), ("1000", "1e3"), ("A+", "A-"), ("<5", ">5"), ("1-2", "12"),

@@ -9,8 +9,8 @@ import pytest
 
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Record
-from multiceleba.predictions.files import predictions_csv
 from multiceleba.predictions.matching import match_predictions
+from multiceleba.predictions.writing import predictions_csv
 from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.scores import Comparison, score
 
