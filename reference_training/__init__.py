@@ -9,11 +9,26 @@ if TYPE_CHECKING:
     from reference_training.engine.schedule import unscheduled
     from reference_training.networks.classifier import load_model
     from reference_training.runs.train import train
+    from reference_training.weighting.groupdro import GroupDROLoss
+    from reference_training.weighting.logit_adjusted import LogitAdjustedLoss
     from reference_training.weighting.moo import MOOWeighting
 
-__all__ = ["Batch", "MOOWeighting", "Method", "Stage", "descend", "load_model", "train", "unscheduled"]
+__all__ = [
+    "Batch",
+    "GroupDROLoss",
+    "LogitAdjustedLoss",
+    "MOOWeighting",
+    "Method",
+    "Stage",
+    "descend",
+    "load_model",
+    "train",
+    "unscheduled",
+]
 _MODULES = {
     "Batch": "data.split",
+    "GroupDROLoss": "weighting.groupdro",
+    "LogitAdjustedLoss": "weighting.logit_adjusted",
     "MOOWeighting": "weighting.moo",
     "Method": "engine.method",
     "Stage": "engine.method",

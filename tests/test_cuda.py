@@ -13,8 +13,9 @@ from reference_training import load_model, methods, train
 from reference_training.config.resolve import resolve
 from reference_training.engine.context import Context
 from reference_training.engine.hardware import Hardware
+from reference_training.weighting.calls import Aside
 from reference_training.weighting.losses import GroupLosses
-from reference_training.weighting.tangent import OutputTangent
+from reference_training.weighting.slopes import Slopes, whole_gradient
 from tests.brief_settings import BRIEF
 
 pytestmark = [
@@ -73,7 +74,10 @@ def test_forward_mode_matches_per_group_gradients(toy, precision, compile, toler
 
     losses = GroupLosses(method.model, batch.images, *labels)
     losses.values.mean().backward()
-    assert (losses.slopes(OutputTangent(compile)) - expected).norm() < tolerance * expected.norm()
+    model, slopes = Aside(method.model), Slopes(compile)
+    found = slopes.along(whole_gradient(model.trained()), model, losses.parts, losses.means)
+    assert slopes.forward_mode
+    assert (found - expected).norm() < tolerance * expected.norm()
 
 
 @pytest.mark.parametrize(("name", "settings"), [*VARIANTS, ("moo", {"rule": "mgda"})])

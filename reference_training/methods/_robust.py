@@ -7,7 +7,7 @@ import torch
 from reference_training.config.schema import NonNegative
 from reference_training.data.split import Batch, Groups, Sampler
 from reference_training.engine.method import Method
-from reference_training.weighting.losses import GroupLosses
+from reference_training.weighting.groupdro import GroupDROLoss
 
 
 @dataclass
@@ -23,20 +23,14 @@ class Robust(Method):
 
     def weigh(self, groups: Groups) -> None:
         self.groups = groups
-        self.log_weights = torch.zeros(len(groups), device=self.device)
-        self.margins = torch.tensor(
-            self.adjustment / groups.sizes**0.5, dtype=torch.float32, device=self.device
-        )
+        self.criterion = GroupDROLoss(groups.sizes, self.weight_lr, self.adjustment).to(self.device)
+        self.log_weights = self.criterion.log_weights  # Checkpoints of version 1 restore it by this name.
 
     def sampler(self) -> Sampler:
         return self.data.balanced(self.groups.labels)
 
     def loss(self, batch: Batch) -> torch.Tensor:
-        groups, count = self.groups.of(batch), len(self.groups)
-        losses = GroupLosses(self.model, batch.images, batch.targets, groups, count, "pooled").values
-        self.log_weights += self.weight_lr * (losses.detach() + self.margins)
-        self.log_weights -= self.log_weights.max()
-        return self.log_weights.softmax(0) @ losses
+        return self.criterion(self.model(batch.images), batch.targets, self.groups.of(batch))
 
     def group_weights(self) -> dict[str, float]:
-        return dict(zip(self.groups.names, self.log_weights.softmax(0).tolist(), strict=True))
+        return dict(zip(self.groups.names, self.criterion.weights.tolist(), strict=True))

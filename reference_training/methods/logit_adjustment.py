@@ -8,13 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from reference_training.config.schema import Fraction, NonNegative
 from reference_training.data.split import Batch, Sampler
 from reference_training.engine.method import Method
-
-_EMPTY_CELL_SIZE = 0.5  # Rarer than any cell with an image, but not impossible.
+from reference_training.weighting.logit_adjusted import LogitAdjustedLoss
 
 
 @dataclass
@@ -35,16 +33,13 @@ class LogitAdjustment(Method, name="logit-adjustment"):
 
     def setup(self) -> None:
         cells, self.contexts = self.data.groups("class-bias"), self.data.groups("bias")
-        drawn = np.full((len(self.contexts), self.data.num_classes), _EMPTY_CELL_SIZE)
-        drawn[self.contexts.labels, self.data.classes] = cells.sizes[cells.labels]
-        log_prior = torch.tensor(self.tempering * np.log(drawn), dtype=torch.float32).log_softmax(dim=1)
-        self.offsets = self.strength * log_prior.to(self.device)
+        counts = np.zeros((len(self.contexts), self.data.num_classes))
+        counts[self.contexts.labels, self.data.classes] = cells.sizes[cells.labels]
+        self.criterion = LogitAdjustedLoss(counts, self.strength, self.tempering).to(self.device)
 
     def sampler(self) -> Sampler:
         cells = self.data.groups("class-bias")
         return self.data.ordinary(copies=cells.sizes[cells.labels] ** (self.tempering - 1))
 
     def loss(self, batch: Batch) -> torch.Tensor:
-        return F.cross_entropy(
-            self.model(batch.images) + self.offsets[self.contexts.of(batch)], batch.targets
-        )
+        return self.criterion(self.model(batch.images), batch.targets, self.contexts.of(batch))

@@ -15,7 +15,7 @@ from reference_training.weighting.gradnorm import GradNormWeighting
 from reference_training.weighting.losses import Reduction
 from reference_training.weighting.mgda import MGDAWeighting
 from reference_training.weighting.moco import MoCoWeighting
-from reference_training.weighting.moo import MOOWeighting
+from reference_training.weighting.moo import MOOWeighting, authors_reduction
 
 
 @dataclass
@@ -76,7 +76,7 @@ class MOO(Method, name="moo"):
                 raise UserError("Only a pattern's loss is a sum over classes. Leave out --group-loss.")
             return "pooled"
         if self.group_loss == "auto":
-            return "sum" if self.data.num_classes == 2 and self.data.bias_values.shape[1] <= 2 else "mean"
+            return authors_reduction(self.data.num_classes, self.data.bias_values.shape[1])
         return self.group_loss
 
     def _weighting(self) -> Weighting:

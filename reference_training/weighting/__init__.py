@@ -1,1 +1,1 @@
-"""Rules that weight the groups' losses. Each works in the trainer and in any other loop."""
+"""Losses that use the groups. Each works in the trainer and in any other loop."""

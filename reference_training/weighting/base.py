@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from reference_training.weighting.calls import Inputs
 from reference_training.weighting.losses import GroupLosses, Reduction
 
 
@@ -16,7 +17,7 @@ class Weighting(nn.Module):
         self.reduction = reduction
         self.register_buffer("weights", torch.full((num_groups,), 1 / num_groups))
 
-    def backward(self, model: nn.Module, images: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
+    def backward(self, model: nn.Module, images: Inputs, targets: Tensor, groups: Tensor) -> Tensor:
         """Run the model, set its gradients in place of `loss.backward()`, and adjust the weights.
 
         Earlier gradients are discarded. Returns the weighted loss, detached.

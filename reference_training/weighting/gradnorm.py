@@ -28,7 +28,7 @@ class GradNormWeighting(Weighting):
         last_layer = [parameter for parameter in losses.parameters if parameter.ndim > 1][-1:]
         norms = losses.gradients(None if self.softmax else last_layer).norm(dim=1)
         loss = super().apply_rule(losses)
-        values = losses.values.detach()
+        values = losses.whole
         self.first_losses.copy_(torch.where(self.first_losses > 0, self.first_losses, values))
         self.update(norms, values / self.first_losses.clamp(min=1e-12), losses.present)
         return loss

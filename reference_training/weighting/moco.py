@@ -27,7 +27,7 @@ class MoCoWeighting(Weighting):
         self.register_buffer("steps", torch.zeros(()))
 
     def apply_rule(self, losses: GroupLosses) -> Tensor:
-        values = losses.values.detach()
+        values = losses.whole
         direction = self.update(losses.gradients(), values, losses.present)
         for parameter, part in zip(
             losses.parameters, direction.split([p.numel() for p in losses.parameters]), strict=True

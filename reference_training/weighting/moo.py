@@ -1,18 +1,30 @@
 """The paper's rule: Kim et al., ICML 2024, Algorithm 1 and equations 4 and 5."""
 
+from typing import Any
+
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from multiceleba.loading.dataset import MultiCelebA
+from multiceleba.loading.meta import Meta
 from reference_training.weighting.base import Weighting
-from reference_training.weighting.losses import GroupLosses, Reduction
-from reference_training.weighting.tangent import OutputTangent
+from reference_training.weighting.calls import Aside, Inputs, Part, Tensors, run
+from reference_training.weighting.criterion import Criterion, PartLoss, training_split
+from reference_training.weighting.losses import ALL, GroupLosses, GroupMeans, Reduction
+from reference_training.weighting.slopes import Slopes, losses_and_gradient, whole_gradient
 
 
-class MOOWeighting(Weighting):
+def authors_reduction(num_classes: int, num_biases: int) -> Reduction:
+    return "sum" if num_classes == 2 and num_biases <= 2 else "mean"
+
+
+class MOOWeighting(Weighting, Criterion):
     """Descends on `w . L + c * multiplier * |w . grad L|^2` in the logits of the weights `w`.
 
     The inner products of the groups' gradients with their weighted sum come from one forward-mode
-    pass, so the cost does not depend on the number of groups.
+    pass, so the cost does not depend on the number of groups. A model without forward mode takes a
+    backward pass for each group instead.
 
     Args:
         num_groups: Groups are numbered from 0.
@@ -25,6 +37,7 @@ class MOOWeighting(Weighting):
         compile: Compile the forward-mode pass. Every batch must then have the same shape.
     """
 
+    meta_field = "group"
     logits: Tensor
     multiplier: Tensor
 
@@ -46,25 +59,70 @@ class MOOWeighting(Weighting):
         self.register_buffer("logits", torch.zeros(num_groups))
         self.register_buffer("multiplier", torch.zeros(()))
         self._steps = 0  # On the host, so that asking whether an update is due waits for nothing.
-        self._tangent = OutputTangent(compile)
+        self._slopes = Slopes(compile)
+
+    @classmethod
+    def from_dataset(cls, train: MultiCelebA, **options: Any) -> "MOOWeighting":
+        """Over the G/C groups that have images, and by default with the authors' `reduction`."""
+        options.setdefault("reduction", authors_reduction(len(train.classes), len(train.biases)))
+        made = cls(len(train.groups), **options)
+        made.logits[
+            np.bincount(training_split(train).group_ids, minlength=len(train.groups)) == 0
+        ] = -torch.inf
+        made.weights.copy_(made.logits.softmax(0))
+        return made
+
+    def forward(self, model: nn.Module, inputs: Inputs, targets: Tensor, groups: Meta | Tensor) -> Tensor:
+        """Run the model, and return the weighted loss to backpropagate. Each call counts as a step."""
+        loss_of = self._begin(model, [Part(inputs, ALL)], targets, self._numbers(groups, targets))
+        return loss_of(run(model, inputs), ALL)
+
+    def backward(self, model: nn.Module, images: Inputs, targets: Tensor, groups: Meta | Tensor) -> Tensor:
+        """In place of `zero_grad`, the forward pass and `loss.backward()`. Returns the loss, detached.
+
+        An update reuses that gradient, and so takes one pass less than it does in `forward`.
+        """
+        return super().backward(model, images, targets, self._numbers(groups, targets))
 
     def apply_rule(self, losses: GroupLosses) -> Tensor:
         loss = super().apply_rule(losses)
-        if (self._steps % self.steps_per_epoch if self.steps_per_epoch else self._steps) % self.period == 0:
-            self._update(losses)
-        self._steps += 1
+        if self._count_step():
+            model = Aside(losses.model)
+            self._update(losses.whole, whole_gradient(model.trained()), model, losses.parts, losses.means)
         return loss
 
+    def _begin(self, model: nn.Module, parts: list[Part], targets: Tensor, groups: Tensor) -> PartLoss:
+        weights = self.weights.clone()
+        means = GroupMeans(targets, groups, len(weights), self.reduction, self._is_learning)
+        if self._count_step():
+            aside = Aside(model)
+            self._update(*losses_and_gradient(aside, parts, means, weights), aside, parts, means)
+        return lambda logits, rows: (weights * means.losses(logits, rows)).sum()
+
+    def _count_step(self) -> bool:
+        """Whether the weights change on it."""
+        if not self._is_learning:
+            return False
+        self._allow_undo()
+        step, self._steps = self._steps, self._steps + 1
+        return (step % self.steps_per_epoch if self.steps_per_epoch else step) % self.period == 0
+
     @torch.no_grad()
-    def _update(self, losses: GroupLosses) -> None:
-        costs = self.loss_term * losses.values
+    def _update(
+        self, losses: Tensor, gradient: Tensors, model: Aside, parts: list[Part], means: GroupMeans
+    ) -> None:
+        costs, multiplier = self.loss_term * losses, self.multiplier
         if self.gradient_term:
-            costs = costs + 2 * self.gradient_term * self.multiplier * losses.slopes(self._tangent)
-            gradient = torch.cat([p.grad.flatten() for p in losses.parameters if p.grad is not None])
-            self.multiplier += self.lr * gradient.square().sum()
+            slopes = self._slopes.along(gradient, model, parts, means)
+            costs = costs + 2 * self.gradient_term * multiplier * slopes
+            flat = torch.cat([part.flatten() for part in gradient.values()])
+            multiplier = multiplier + self.lr * flat.to(costs.dtype).square().sum()
         # A group that is absent from the batch keeps its logit.
-        shares = self.logits.masked_fill(~losses.present, -torch.inf).softmax(0)
-        self.logits -= self.lr * shares * (costs - (shares * costs).sum())
+        shares = self.logits.masked_fill(~means.present, -torch.inf).softmax(0)
+        change = self.lr * shares * (costs - (shares * costs).sum())
+        is_finite = change.isfinite().all() & multiplier.isfinite()
+        self.multiplier.copy_(multiplier.where(is_finite, self.multiplier))
+        self.logits -= change.where(is_finite, 0)
         self.weights.copy_(self.logits.softmax(0))
 
     def get_extra_state(self) -> Tensor:

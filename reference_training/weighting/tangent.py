@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.forward_ad import dual_level, make_dual, unpack_dual
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-Tensors = dict[str, Tensor]
+from reference_training.weighting.calls import Aside, Inputs, Tensors
+
+Dual = tuple[Tensor, Tensor]
+"""A value and its tangent."""
 
 
 class OutputTangent:
@@ -22,25 +25,22 @@ class OutputTangent:
     def __init__(self, compile: bool = False) -> None:
         """With `compile`, every call must bring the same model and shapes."""
         self._compile = compile
-        self._compiled: Callable[..., Tensor] | None = None
+        self._compiled: Callable[..., Dual] | None = None
 
     @torch.no_grad()
-    def along_gradient(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        """The derivative of `model(inputs)` in the direction of the parameters' `grad`."""
-        eager = _Eager(model)
-        directions = {name: p.grad for name, p in eager.named_parameters() if p.grad is not None}
-        parameters = {name: p.detach() for name, p in eager.named_parameters() if name in directions}
-        arguments = (parameters, directions, dict(eager.named_buffers()), inputs)
+    def __call__(self, model: Aside, direction: Tensors, inputs: Inputs) -> Dual:
+        """The logits, and their derivative as the parameters move along `direction`."""
+        parameters = {name: p for name, p in model.detached().items() if name in direction}
+        arguments = (parameters, direction, dict(model.named_buffers()), inputs)
 
-        def tangent(parameters: Tensors, directions: Tensors, buffers: Tensors, inputs: Tensor) -> Tensor:
-            scratch = {name: buffer.clone() for name, buffer in buffers.items()}
+        def tangent(parameters: Tensors, direction: Tensors, buffers: Tensors, inputs: Inputs) -> Dual:
             with dual_level(), sdpa_kernel(SDPBackend.MATH):  # Fused attention has no forward-mode rule.
                 with warnings.catch_warnings():  # torch's first dual tensor trips its own deprecation.
                     warnings.filterwarnings("ignore", "`torch.jit.script")
-                    duals = {name: make_dual(parameters[name], directions[name]) for name in parameters}
-                with _FastAndTyped():
-                    output = torch.func.functional_call(eager, duals | scratch, (inputs,))
-                return _parts(output)[1]
+                    duals = {name: make_dual(parameters[name], direction[name]) for name in parameters}
+                with _FastAndTyped(duals):
+                    logits = model.with_tensors(duals | buffers, inputs)
+                return _parts(logits)
 
         if not self._compile:
             return tangent(*arguments)
@@ -49,7 +49,7 @@ class OutputTangent:
         return self._compiled(*arguments)
 
 
-def _compile(function: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Callable[..., Tensor]:
+def _compile(function: Callable[..., Dual], arguments: tuple[Any, ...]) -> Callable[..., Dual]:
     """Tracing turns forward-mode differentiation into plain operators, which the compiler can fuse."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -61,23 +61,16 @@ def _compile(function: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Cal
     return torch.compile(traced, dynamic=False, fullgraph=True)
 
 
-class _Eager(nn.Module):
-    """Calls a model as it is written, whether or not it was compiled."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = getattr(model, "_orig_mod", model)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.model.forward(inputs)
-
-
 class _FastAndTyped(TorchFunctionMode):
     """Replaces two slow rules of torch's, and keeps each tangent in its value's precision.
 
     Under autocast, torch's normalisation layers give a bfloat16 value a float32 tangent, which the
     next convolution refuses.
     """
+
+    def __init__(self, parameters: Tensors) -> None:
+        super().__init__()
+        self._parameters = set(map(id, parameters.values()))
 
     def __torch_function__(
         self,
@@ -86,6 +79,11 @@ class _FastAndTyped(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        # Reentrant checkpointing hides the parameters from torch, which would then drop their tangents.
+        if any(
+            id(argument) in self._parameters and unpack_dual(argument).tangent is None for argument in args
+        ):
+            raise NotImplementedError("A parameter is used inside a custom autograd Function.")
         if func is F.batch_norm:
             return _batch_norm(*args, **(kwargs or {}))
         if func is F.conv2d and not kwargs and unpack_dual(args[0]).tangent is None:
@@ -130,6 +128,6 @@ def _first_convolution(images: Tensor, weight: Tensor, bias: Tensor | None = Non
     return make_dual(value, tangent)
 
 
-def _parts(dual: Tensor) -> tuple[Tensor, Tensor]:
+def _parts(dual: Tensor) -> Dual:
     value, tangent = unpack_dual(dual)
     return value.detach(), torch.zeros_like(value) if tangent is None else tangent

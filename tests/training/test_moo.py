@@ -13,8 +13,9 @@ from multiceleba.benchmark.record import Preprocessing
 from reference_training import MOOWeighting
 from reference_training.methods.moo import MOO
 from reference_training.networks.classifier import Architecture, Classifier
+from reference_training.weighting.calls import Aside
 from reference_training.weighting.losses import GroupLosses
-from reference_training.weighting.tangent import OutputTangent
+from reference_training.weighting.slopes import Slopes, whole_gradient
 
 
 def test_trajectory_equals_the_authors_code(rig):
@@ -61,7 +62,9 @@ def forward_mode_slopes(model, images, targets, groups, tangent=None):
     losses = GroupLosses(model, images, targets, groups, len(groups.unique()), "sum")
     losses.values.mean().backward()
     before = copy.deepcopy(model.state_dict())
-    slopes = losses.slopes(tangent or OutputTangent())
+    aside, tangent = Aside(model), tangent or Slopes()
+    slopes = tangent.along(whole_gradient(aside.trained()), aside, losses.parts, losses.means)
+    assert tangent.forward_mode
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)  # The running statistics stay.
     return slopes.double()
 
@@ -93,7 +96,7 @@ def test_the_traced_pass_is_one_graph_and_follows_new_inputs(monkeypatch):
         torch, "compile", lambda traced, **options: compile(traced, backend="eager", **options)
     )
     model, images, *labels = problem("test_resnet", 4)
-    tangent = OutputTangent(compile=True)
+    tangent = Slopes(compile=True)
     for inputs in (images, images.flip(0)):
         model.zero_grad()
         wanted = slopes_by_backward_passes(model, inputs, *labels)

@@ -12,6 +12,8 @@ from multiceleba.benchmark.record import Preprocessing
 from reference_training.networks.classifier import Architecture, Classifier
 from reference_training.networks.recompute import recompute_large_activations
 from reference_training.networks.stem import folded_convolution
+from reference_training.weighting.calls import Aside
+from reference_training.weighting.slopes import whole_gradient
 from reference_training.weighting.tangent import OutputTangent
 
 
@@ -74,7 +76,8 @@ def test_recomputing_changes_no_gradient_tangent_or_running_statistic(plain_and_
         loss = model(images).square().sum()
         model.eval()  # The repeat must not follow the model's later mode.
         loss.backward()
-        tangent = OutputTangent().along_gradient(model.train(), images)
+        aside = Aside(model.train())
+        tangent = OutputTangent()(aside, whole_gradient(aside.trained()), images)
         statistics = [buffer for name, buffer in model.named_buffers() if "running" in name]
         return loss, [p.grad for p in model.parameters()], tangent, statistics, model.eval()(images)
 
