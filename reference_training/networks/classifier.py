@@ -129,16 +129,19 @@ def save_model(model: Classifier, path: Path) -> None:
     write_tensors(path, model.state_dict(), model.architecture)
 
 
-def load_model(path: PathLike, device: str | torch.device = "cpu") -> Classifier:
+def load_model(path: PathLike, device: str | torch.device = "cpu", model: Any = None) -> Classifier:
     """The network that a run chose, in evaluation mode. `path` is the run's folder or its weights file.
 
     It takes the batches of `MultiCelebA.loader(size=model.architecture.inputs.size)`.
     """
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
     tensors, record = read_tensors(file)
-    model = Classifier(from_versioned_json(record, Architecture, FORMAT_VERSION, file, _of_version_1))
-    model.load_state_dict(tensors)
-    return model.to(device).eval()
+    architecture = from_versioned_json(record, Architecture, FORMAT_VERSION, file, _of_version_1)
+    if model is not None:
+        raise UserError(f"{file} holds all of its network, {architecture.model}. Name no model.")
+    classifier = Classifier(architecture)
+    classifier.load_state_dict(tensors)
+    return classifier.to(device).eval()
 
 
 def _of_version_1(fields: dict[str, Any]) -> dict[str, Any]:

@@ -5,16 +5,19 @@ import hashlib
 import importlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import machinery, util
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+from multiceleba._util.errors import UserError
 from multiceleba._util.files import existing
 
 OWN_PACKAGES = ("multiceleba", "reference_training")
+FUNCTION_NAME = r".+\.py:\w+"
 HIDDEN_IMPORT = re.compile(r"\b(import_module|__import__|spec_from_file_location|runpy|exec)\b")
 """With these, no reading of the code tells what it runs."""
 
@@ -48,16 +51,14 @@ _added_folders: list[str] = []
 def load(path: Path) -> ModuleType:
     """Run the file, unless this process has done so since it or anything that it imports last changed."""
     path = existing(path).absolute()
-    # Another folder's helpers may have the same names.
-    if not all(file.parent == path.parent and reach.is_current() for file, (_, reach) in _loaded.items()):
+    if not all(reach.is_current() for _, reach in _loaded.values()) or _clashes(path):
         _forget()
     if path not in _loaded:
         if str(path.parent) not in sys.path:  # It may import modules that lie beside it.
             sys.path.append(str(path.parent))
             _added_folders.append(str(path.parent))
         importlib.invalidate_caches()
-        spec = util.spec_from_file_location(f"user_method_{path.stem}", path)
-        assert spec is not None
+        spec = _spec(path)
         assert spec.loader is not None
         earlier = sys.modules.keys() - {spec.name}
         _imported_here.update(_reach(spec).modules - earlier)
@@ -71,6 +72,33 @@ def load(path: Path) -> ModuleType:
         _imported_here.update(reach.modules - earlier)
         _loaded[path] = module, reach
     return _loaded[path][0]
+
+
+def names_function(name: str) -> bool:
+    """Whether it has the form `file.py:function`."""
+    return bool(re.fullmatch(FUNCTION_NAME, name))
+
+
+def load_function(name: str) -> Callable[..., Any]:
+    """What `file.py:function` names. A class will do too."""
+    if not names_function(name):
+        raise UserError(f"Name a function as FILE.py:FUNCTION, not as {name}.")
+    file, _, attribute = name.rpartition(":")
+    function = getattr(load(Path(file).expanduser()), attribute, None)
+    if not callable(function):
+        raise UserError(f"{file} has no function named {attribute}.")
+    return function
+
+
+def function_digest(name: str) -> tuple[str | None, set[str]]:
+    """A hash of the function's file and all that it reaches, or None. Also the packages that it uses."""
+    reach = reach_of(load(Path(name.rpartition(":")[0]).expanduser()).__name__)
+    return (reach.digest if reach.is_complete else None, reach.installed) if reach else (None, set())
+
+
+def without_folder(name: str) -> str:
+    """`file.py:function` as it may be published."""
+    return re.split(r"[/\\]", name)[-1] if names_function(name) else name
 
 
 def reach_of(module_name: str) -> Reach | None:
@@ -93,6 +121,25 @@ def is_users(module_name: str) -> bool:
         not spec.has_location or place.is_relative_to(sys.base_prefix)
     )
     return not is_pythons and not {"site-packages", "dist-packages"} & set(place.parts)
+
+
+def _spec(path: Path) -> machinery.ModuleSpec:
+    spec = util.spec_from_file_location(f"user_method_{path.stem}", path)
+    assert spec is not None
+    return spec
+
+
+def _clashes(path: Path) -> bool:
+    """Whether files loaded from other folders have its name, or helpers with the names of its own."""
+    others = [file for file in _loaded if file.parent != path.parent]
+    if path in _loaded or not others:
+        return False
+    importlib.invalidate_caches()
+    packages = {name.partition(".")[0] for name in _imported_here | _reach(_spec(path)).modules}
+    places = [str(path.parent)], [str(file.parent) for file in others]
+    return any(file.stem == path.stem for file in others) or any(
+        all(machinery.PathFinder.find_spec(name, folders) for folders in places) for name in packages
+    )
 
 
 def _forget() -> None:
