@@ -14,7 +14,8 @@ COMMANDS = {
     "analyze": "find out which attributes are shortcuts",
     "train": "train the paper's method or a baseline",
     "sweep": "tune methods on validation and repeat them over seeds, here or on Slurm",
-    "evaluate": "score prediction files",
+    "predict": "apply a run to a split, another benchmark or new images",
+    "evaluate": "score runs or prediction files",
     "leaderboard": "add, check and show entries",
     "export": "write a benchmark for other tools, or a contact sheet",
 }

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from reference_training.engine.method import Method, Stage, descend
     from reference_training.engine.schedule import unscheduled
     from reference_training.networks.classifier import load_model
+    from reference_training.runs.predict import predict
     from reference_training.runs.train import train
     from reference_training.weighting.groupdro import GroupDROLoss
     from reference_training.weighting.logit_adjusted import LogitAdjustedLoss
@@ -22,6 +23,7 @@ __all__ = [
     "Stage",
     "descend",
     "load_model",
+    "predict",
     "train",
     "unscheduled",
 ]
@@ -34,6 +36,7 @@ _MODULES = {
     "Stage": "engine.method",
     "descend": "engine.method",
     "load_model": "networks.classifier",
+    "predict": "runs.predict",
     "train": "runs.train",
     "unscheduled": "engine.schedule",
 }

@@ -9,6 +9,7 @@ from itertools import repeat
 import numpy as np
 
 from multiceleba._util.delimited import inert_path, inert_text
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.predictions.classes import are_positions_ambiguous
 from multiceleba.predictions.columns import PREDICTED_POSITION
@@ -23,6 +24,8 @@ _BYTES_BESIDE_DIGITS = len(",.e-99")
 
 def from_logits(logits: np.ndarray) -> Predictions:
     """Classes and probabilities, rounded as they are in a file."""
+    if not np.isfinite(logits).all():
+        raise UserError("The network's output is not finite. Train it with a lower --lr, or in float32.")
     classes = logits.argmax(axis=1)
     exact = np.exp(Predictions(classes, logits.astype(np.float64), "logit").log_probabilities())
     scale = 10 ** (_digits(exact) - 1 - np.floor(np.log10(np.maximum(exact, _LEAST))))

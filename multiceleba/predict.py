@@ -1,0 +1,57 @@
+"""`multiceleba predict`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
+
+from multiceleba._util import cli
+from multiceleba._util.errors import counted, printable
+
+
+def predict(
+    run: Annotated[Path, arg(metavar="RUN")],
+    /,
+    out: Annotated[Path, arg(metavar="FILE")],
+    split: Annotated[
+        str | None, arg(metavar="{train,val,test}", help_behavior_hint="(default: test)")
+    ] = None,
+    benchmark: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="(default: the run's)")] = None,
+    images: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] = None,
+    overwrite: bool = False,
+    device: Annotated[str | None, arg(help_behavior_hint="(default: a GPU if there is one)")] = None,
+    root: cli.Root = None,
+) -> None:
+    """Apply a trained run to a split, to another benchmark, or to new images.
+
+    Args:
+        run: The run's folder.
+        out: The CSV file to write, with each image's class and probabilities.
+        split: The split to predict.
+        benchmark: A built benchmark with the same class names.
+        images: A folder, zip or tar of images, in place of a split.
+        overwrite: Replace the file if it exists.
+        device: Such as cpu, cuda or cuda:1.
+    """
+    from reference_training.runs.predict import predict
+
+    table = predict(
+        run,
+        out,
+        split=split,
+        benchmark=benchmark,
+        images=images,
+        root=root,
+        device=device,
+        overwrite=overwrite,
+    )
+    print(printable(f"Wrote the predictions for {counted(len(table), 'image')} to {out}."))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.run("predict", predict, arguments)
+
+
+if __name__ == "__main__":
+    main()
