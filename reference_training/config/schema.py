@@ -30,9 +30,9 @@ class Config:
     """The biases to train and select with. None: those it was built with."""
 
     model: str = "resnet18"
-    """resnet18, resnet50, mlp, or the name of any timm model."""
+    """resnet18, resnet50, mlp, a timm model, hf-hub:NAME, transformers:NAME, or FILE.py:FUNCTION."""
     pretrained: bool = True
-    """Start from the model's weights on the Hugging Face Hub."""
+    """Start from the model's weights on the Hub. For your own network: whether it has been trained."""
     weights: str | None = None
     """Start from this safetensors file instead."""
     frozen: Fraction = 0.0

@@ -14,7 +14,7 @@ from reference_training.engine.state.arrays import stored_tensors
 from reference_training.engine.state.kinds import Node, Value
 from reference_training.engine.state.restore import Restorer
 from reference_training.engine.state.snapshot import State
-from reference_training.networks.classifier import read_tensors, write_tensors
+from reference_training.networks.tensor_files import read_tensors, write_tensors
 
 FORMAT_VERSION = 2
 

@@ -15,7 +15,8 @@ from reference_training.data.split import Examples
 from reference_training.data.views import Views
 from reference_training.engine.hardware import Hardware
 from reference_training.networks.classifier import Architecture, Classifier
-from reference_training.networks.factories import factory_of, is_pretrained
+from reference_training.networks.factories import Request, factory_of, is_pretrained
+from reference_training.networks.from_user import named_by_user, refuse_unsavable
 from reference_training.networks.recompute import recompute_large_activations
 
 
@@ -27,10 +28,17 @@ class Context:
     normalisation: Views
     train: Examples
     val: Examples
+    given: Any = None
+    """The user's own network, or the function that makes it."""
 
     @classmethod
     def open(
-        cls, benchmark: Benchmark, config: Config, hardware: Hardware, labelled: Collection[str]
+        cls,
+        benchmark: Benchmark,
+        config: Config,
+        hardware: Hardware,
+        labelled: Collection[str],
+        module: torch.nn.Module | None = None,
     ) -> "Context":
         """Only the splits named in `labelled` come with their bias labels."""
         train, val = (
@@ -38,8 +46,16 @@ class Context:
             for name in ("train", "val")
         )
         inputs, classes = replace(benchmark.record.preprocessing, size=train.size), train.num_classes
-        network = Architecture(config.model, classes, inputs, is_pretrained(config), config.input_scale)
-        return cls(config, hardware, network, Views(inputs.mean, inputs.std, hardware.device), train, val)
+        given, is_users = None, factory_of(config.model).is_users
+        if is_users:
+            given = named_by_user(config.model if module is None else module)
+            refuse_unsavable(config.model, Request(train.size, given=given))
+        network = Architecture(
+            config.model, classes, inputs, is_users or is_pretrained(config), config.input_scale
+        )
+        return cls(
+            config, hardware, network, Views(inputs.mean, inputs.std, hardware.device), train, val, given
+        )
 
     @property
     def batch_pixels(self) -> int:
@@ -57,7 +73,8 @@ class Context:
         """The configured network, with any `changes`, at its initial weights and with a random head."""
         config = self.config
         architecture = replace(self.architecture, **changes)
-        model = Classifier(architecture, config.pretrained and not config.weights, self.hardware.bfloat16)
+        pretrained = config.pretrained and not config.weights
+        model = Classifier(architecture, pretrained, self.hardware.bfloat16, self.given)
         if config.weights:
             model.load_backbone(Path(config.weights))
         model.freeze(config.frozen)
@@ -69,10 +86,13 @@ class Context:
         return self._placed(Classifier(architecture, bfloat16=self.hardware.bfloat16), may_compile=False)
 
     def _placed(self, model: Classifier, may_compile: bool) -> Classifier:
-        model.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        factory = factory_of(model.architecture.model)
+        # With channels last, the `view` that many networks flatten with would fail.
+        layout = torch.preserve_format if factory.is_users else torch.channels_last
+        model.to(self.hardware.device, memory_format=layout)  # type: ignore[call-overload]
         if self.hardware.compile and may_compile:
             model.compile(dynamic=False)
-        elif self.hardware.device.type == "cpu" and factory_of(model.architecture.model).is_plain_resnet:
+        elif self.hardware.device.type == "cpu" and factory.is_plain_resnet:
             for backbone in model.backbones():
                 recompute_large_activations(backbone)
         return model

@@ -1,34 +1,31 @@
 """The classifier: building it, and saving and loading its weights."""
 
+import copy
 from bisect import bisect
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import safetensors
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from multiceleba._util.errors import UserError, counted
+from multiceleba._util.errors import UserError
 from multiceleba._util.files import (
-    BLANK_SEAL,
     PathLike,
-    existing,
-    from_json,
     from_versioned_json,
-    has_whole_seal,
-    sealed,
-    write_atomically,
 )
 from multiceleba.benchmark.record import Preprocessing, preprocessing_of_version_1
 from multiceleba.loading.preprocess import Normalisation
 from reference_training.config.schema import MODEL_FILE
-from reference_training.networks.backbones import SideBySide, make_backbone
+from reference_training.networks import from_user, hub
+from reference_training.networks.backbones import SideBySide
+from reference_training.networks.factories import Request, factory_of, make_backbone, public_name
+from reference_training.networks.tensor_files import read_tensors, write_tensors
+from reference_training.networks.weights import load_weights
 
 FORMAT_VERSION = 2
 
@@ -48,6 +45,12 @@ class Architecture:
     unit_features: bool = False
     hidden_head: int | None = None
     """The width of a hidden layer in the head, which then has no bias terms."""
+    normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    """The mean and deviation that the backbone gets. This and the next are set as the network is made."""
+    blueprint: dict[str, Any] | None = None
+    """What its factory needs beside the name, such as the Hub's configuration."""
+    witness: tuple[float, ...] = ()
+    """In the file of a user's network, what it computed on a fixed image."""
     format_version: int = FORMAT_VERSION
 
 
@@ -58,21 +61,22 @@ class Classifier(nn.Module):
     scale: torch.Tensor
     shift: torch.Tensor
 
-    def __init__(self, architecture: Architecture, pretrained: bool = False, bfloat16: bool = False) -> None:
+    def __init__(
+        self, architecture: Architecture, pretrained: bool = False, bfloat16: bool = False, given: Any = None
+    ) -> None:
         super().__init__()
-        self.architecture = architecture
         self.mixed_precision = bfloat16
-        name, size = architecture.model, architecture.inputs.size
-        made = [make_backbone(name, size, pretrained) for _ in range(architecture.encoders)]
+        request = Request(architecture.inputs.size, pretrained, architecture.blueprint, given)
+        made = [make_backbone(architecture.model, request) for _ in range(architecture.encoders)]
         backbones, widths = zip(*made, strict=True)
         self.backbone: nn.Module = SideBySide(backbones) if len(made) > 1 else backbones[0]
         self.width: int = sum(widths)
         """The number of features."""
         self.head: Any = _head(self.width, architecture.hidden_head, architecture.num_classes)
-        pretraining = getattr(backbones[0], "pretrained_cfg", {}) if architecture.own_normalisation else {}
-        ours = architecture.inputs
-        theirs = Normalisation(pretraining.get("mean", ours.mean), pretraining.get("std", ours.std))
-        scale, shift = theirs.affine_from(Normalisation(ours.mean, ours.std))
+        theirs, ours = _normalisation(architecture, backbones[0]), architecture.inputs
+        blueprint = getattr(backbones[0], "blueprint", None)
+        self.architecture = replace(architecture, normalisation=theirs, blueprint=blueprint)
+        scale, shift = Normalisation(*theirs).affine_from(Normalisation(ours.mean, ours.std))
         self._renormalises = bool((scale != 1).any() or shift.any())
         self.register_buffer("scale", scale, persistent=False)
         self.register_buffer("shift", shift, persistent=False)
@@ -97,21 +101,12 @@ class Classifier(nn.Module):
         """Stop training the first tensors of each backbone, up to that share of its weights."""
         for backbone in self.backbones():
             ends = list(accumulate(parameter.numel() for parameter in backbone.parameters()))
-            for parameter in islice(backbone.parameters(), bisect(ends, share * ends[-1])):
+            for parameter in islice(backbone.parameters(), bisect(ends, share * max(ends, default=0))):
                 parameter.requires_grad_(False)
 
     def load_backbone(self, path: Path) -> None:
-        """Take the backbone's weights from a timm or torchvision model's file, or from a run's."""
-        tensors = {name.removeprefix("backbone."): value for name, value in read_tensors(path)[0].items()}
-        backbones = self.backbones()
-        needed = {name: v.shape for name, v in backbones[0].state_dict().items() if "num_batches" not in name}
-        if wrong := [name for name in needed if getattr(tensors.get(name), "shape", None) != needed[name]]:
-            raise UserError(
-                f"{path} does not fit {self.architecture.model}: it lacks {counted(len(wrong), 'tensor')} "
-                f"of the right shape, such as {wrong[0]}."
-            )
-        for backbone in backbones:
-            backbone.load_state_dict(tensors, strict=False)
+        for backbone in self.backbones():
+            load_weights(backbone, path, self.architecture.model)
 
     def backbones(self) -> list[nn.Module]:
         return list(self.backbone) if isinstance(self.backbone, SideBySide) else [self.backbone]
@@ -125,53 +120,69 @@ def _head(width: int, hidden: int | None, num_classes: int) -> nn.Module:
     )
 
 
+def _normalisation(architecture: Architecture, backbone: nn.Module) -> Any:
+    if architecture.normalisation:
+        return architecture.normalisation
+    theirs = getattr(backbone, "pretrained_cfg", {}) if architecture.own_normalisation else {}
+    values = [theirs.get(name, getattr(architecture.inputs, name)) for name in ("mean", "std")]
+    with suppress(TypeError, ValueError, RuntimeError):
+        mean, std = (torch.as_tensor(value, dtype=torch.float64).flatten().expand(3) for value in values)
+        if mean.isfinite().all() and (std > 0).all():
+            return tuple(mean.tolist()), tuple(std.tolist())
+    raise UserError(f"{architecture.model} must have 3 means and 3 positive deviations, not {values}.")
+
+
 def save_model(model: Classifier, path: Path) -> None:
-    write_tensors(path, model.state_dict(), model.architecture)
+    architecture, name = model.architecture, model.architecture.model
+    if factory_of(name).is_users:
+        backbone = copy.deepcopy(model.backbone).cpu()
+        architecture = replace(architecture, witness=from_user.witness(backbone, architecture.inputs.size))
+    write_tensors(
+        path, model.state_dict(), replace(architecture, model=public_name(name, hub.is_local(name)))
+    )
 
 
-def load_model(path: PathLike, device: str | torch.device = "cpu", model: Any = None) -> Classifier:
-    """The network that a run chose, in evaluation mode. `path` is the run's folder or its weights file.
+def load_model(
+    path: PathLike, device: str | torch.device = "cpu", model: str | Callable[..., Any] | None = None
+) -> Classifier:
+    """The network that a run chose, in evaluation mode. It needs no network access.
 
     It takes the batches of `MultiCelebA.loader(size=model.architecture.inputs.size)`.
+
+    Args:
+        path: The run's folder, or its weights file.
+        model: For a run on your own network, that network again: `"file.py:function"`, a function, or a
+            module, which is copied. Code that only the run's files name is never run.
     """
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
     tensors, record = read_tensors(file)
     architecture = from_versioned_json(record, Architecture, FORMAT_VERSION, file, _of_version_1)
-    if model is not None:
-        raise UserError(f"{file} holds all of its network, {architecture.model}. Name no model.")
-    classifier = Classifier(architecture)
-    classifier.load_state_dict(tensors)
+    name, is_users = architecture.model, factory_of(architecture.model).is_users
+    if is_users and model is None:
+        raise UserError(
+            f"{file} was trained on the network {name!r}, and loading runs no code that you have not named. "
+            "Name it again: load_model(run, model=...) takes a module or 'FILE.py:FUNCTION', and a command "
+            "takes --model FILE.py:FUNCTION."
+        )
+    if model is not None and not is_users:
+        raise UserError(f"{file} describes all of its network, {name!r}. Name no model.")
+    classifier = Classifier(architecture, given=from_user.named_by_user(model))
+    cure = "Use the code and libraries that it was trained with."
+    try:
+        classifier.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise UserError(f"{file} does not fit this network: {str(error)[:300]}\n{cure}") from None
+    if is_users:
+        computed = from_user.witness(classifier.backbone, architecture.inputs.size)
+        if not from_user.agree(architecture.witness, computed):
+            raise UserError(
+                f"With the weights in {file}, this network computes other things than {name!r}. {cure}"
+            )
     return classifier.to(device).eval()
 
 
 def _of_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"inputs": preprocessing_of_version_1(fields["inputs"]), "format_version": FORMAT_VERSION}
-
-
-def write_tensors(path: Path, tensors: dict[str, torch.Tensor], record: Any) -> None:
-    """Save tensors, with the file's checksum and `record` as JSON in its metadata."""
-    packed = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-    # Under one key: several are stored in a random order, and equal runs should give equal files.
-    text = msgspec.json.encode({"checksum": BLANK_SEAL} | msgspec.to_builtins(record)).decode()
-    write_atomically(path, sealed(safetensors.torch.save(packed, {"multiceleba": text})))
-
-
-def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], bytes]:
-    """The tensors of any safetensors file, and its record if it is one of ours."""
-    try:
-        with safetensors.safe_open(existing(path), framework="pt") as file:
-            metadata = file.metadata() or {}
-        record = from_json(metadata.get("multiceleba", "{}"), dict, path)
-        # Either sign will do, since damage may have hit the other. Version 1 and foreign files have neither.
-        is_sealed = record.pop("checksum", None) or "multiceleba-crc32" in str(metadata)
-        if is_sealed and not has_whole_seal(path.read_bytes()):
-            raise UserError(f"{path} is damaged: its checksum is wrong. Copy it again, or repeat its run.")
-        return safetensors.torch.load_file(path), msgspec.json.encode(record)
-    except safetensors.SafetensorError as error:
-        raise UserError(
-            f"{path} is not a whole safetensors file ({error}). Pickled weights (.pt, .pth) can run code, so "
-            "they are not read: convert one you trust with safetensors.torch.save_file(torch.load(old), new)."
-        ) from None
 
 
 @torch.no_grad()

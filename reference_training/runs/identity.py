@@ -7,14 +7,20 @@ from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from sys import stdlib_module_names
+from typing import Any
+
+import torch
 
 from multiceleba import __version__
 from multiceleba._util.files import existing
 from multiceleba.benchmark.benchmark import Benchmark
 from reference_training.config.schema import Config
 from reference_training.engine.method import Method
-from reference_training.runs.record import METHOD_FILE, UNKNOWN, Identity
-from reference_training.user_code.files import OWN_PACKAGES, reach_of
+from reference_training.networks import hub
+from reference_training.networks.factories import Request, factory_of, make_backbone
+from reference_training.networks.from_user import named_by_user
+from reference_training.runs.record import LOCAL_NETWORK, METHOD_FILE, NETWORK, UNKNOWN, Identity
+from reference_training.user_code.files import OWN_PACKAGES, function_digest, names_function, reach_of
 from reference_training.user_code.live import live_digest
 
 _LIBRARIES = {name: name for name in ("torch", "torchvision", "timm", "numpy", "pandas")} | {
@@ -23,8 +29,13 @@ _LIBRARIES = {name: name for name in ("torch", "torchvision", "timm", "numpy", "
 }
 
 
-def identify(method: type, config: Config, benchmark: Benchmark) -> Identity:
+def identify(method: type, config: Config, benchmark: Benchmark, given: Any = None) -> Identity:
     hashes, packages = user_code(method)
+    if not factory_of(config.model).is_fixed:
+        size = config.resolution or benchmark.record.preprocessing.size
+        digest, libraries = _network(config, size, given)
+        hashes[LOCAL_NETWORK if hub.is_local(config.model) else NETWORK] = digest or UNKNOWN
+        packages |= libraries
     hashes["data"] = benchmark.state
     if config.weights:
         hashes["weights file"] = hashlib.sha256(existing(Path(config.weights)).read_bytes()).hexdigest()
@@ -54,6 +65,24 @@ def user_code(method: type) -> tuple[dict[str, str], set[str]]:
     else:
         reached, packages = live_digest(method)
     return {METHOD_FILE: files, "code that the method uses": reached or UNKNOWN}, packages
+
+
+def _network(config: Config, size: int, given: Any) -> tuple[str | None, set[str]]:
+    """A hash of the backbone as it is made now, whatever files it is made from, and the packages it uses."""
+    name, is_users = config.model, factory_of(config.model).is_users
+    given = named_by_user(name if given is None else given) if is_users else None
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        request = Request(size, config.pretrained and not config.weights, given=given)
+        backbone: Any = make_backbone(name, request)[0]
+    if not is_users:
+        described = [getattr(backbone, "blueprint", None), *map(backbone.pretrained_cfg.get, ("mean", "std"))]
+        # Random weights come from the run's seed.
+        digest = live_digest([described, backbone.state_dict() if request.pretrained else None])[0]
+        return digest, {type(layer).__module__.partition(".")[0] for layer in backbone.modules()}
+    code, imported = function_digest(name) if names_function(name) else ("none", set())
+    digest, packages = live_digest([code, backbone])
+    return code and digest, packages | imported
 
 
 @cache  # An upgrade does not reach a process that has imported the package.

@@ -7,9 +7,10 @@ from typing import Any
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.record import Record
-from reference_training.networks.factories import factory_of
+from reference_training.networks.factories import factory_of, public_name
 from reference_training.runs.folder import RunFolder
-from reference_training.runs.record import METHOD_FILE
+from reference_training.runs.record import LOCAL_NETWORK, METHOD_FILE
+from reference_training.user_code.files import without_folder
 
 
 def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, Any], list[Path]]:
@@ -25,8 +26,18 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
             raise UserError(f"{paths[0]} and {folder.path} differ in more than the seed: {differences[0]}.")
     del settings["seed"]
     if settings["weights"]:
-        settings["weights"] = Path(settings["weights"]).name  # The rest is private, and its origin unknown.
-    pretraining = (settings["pretrained"] and factory_of(settings["model"]).pretraining) or "none"
+        settings["weights"] = Path(settings["weights"]).name  # The rest of the path is private.
+    factory = factory_of(settings["model"])
+    settings["model"] = public_name(settings["model"], LOCAL_NETWORK in first.input_hashes)
+    settings = {key: without_folder(v) if isinstance(v, str) else v for key, v in settings.items()}
+    pretraining = (settings["pretrained"] and factory.pretraining) or "none"
+    # Only the submitter knows where these weights come from.
+    is_private = (
+        settings["weights"]
+        or factory.is_users
+        or (settings["pretrained"] and LOCAL_NETWORK in first.input_hashes)
+    )
+    is_ours = not (factory.is_users or METHOD_FILE in first.input_hashes)
     rule = settings["select"]
     releases = dict.fromkeys(versions["multiceleba"] for versions in (*first.begun_with, first.versions))
     described = {
@@ -35,10 +46,10 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
         if first.uses_bias_labels or first.trains_on_validation
         else (),
         "backbone": settings["model"],
-        "pretraining": None if settings["weights"] else pretraining.format(settings["model"]),
+        "pretraining": None if is_private else pretraining.format(settings["model"]),
         "resolution": settings["resolution"] or benchmark.preprocessing.size,
         "selection": "last step" if rule == "last" else f"best {benchmark.selection_split} {rule}",
-        "code": None if METHOD_FILE in first.input_hashes else f"multiceleba {' then '.join(releases)}",
+        "code": f"multiceleba {' then '.join(releases)}" if is_ours else None,
         "fingerprint": first.fingerprint,
         "seeds": tuple(record.settings["seed"] for record in records),
         "trains_on_validation": first.trains_on_validation,

@@ -31,6 +31,7 @@ from reference_training.engine.hardware import Hardware
 from reference_training.engine.loop import Loop
 from reference_training.engine.method import Method
 from reference_training.networks.classifier import save_model
+from reference_training.networks.from_user import split_model
 from reference_training.runs.folder import RunFolder
 from reference_training.runs.identity import identify
 from reference_training.runs.record import RunRecord
@@ -72,11 +73,13 @@ def train(
         device: By default a GPU if there is one.
         compile: Use `torch.compile`. By default only for long runs on a GPU.
         tensorboard: Also log to TensorBoard, in the run's folder.
-        settings: Any field of `Config` or of the method, such as `seed=1` or `lr=1e-3`.
+        settings: Any field of `Config` or of the method, such as `seed=1` or `lr=1e-3`. `model` may also
+            be a torch module, which is copied and stays as it is.
     """
     if isinstance(method, Method):
         raise UserError("Pass the method's class, not an instance, and its settings as keywords.")
     kind = method if isinstance(method, type) else methods.find(os.fspath(method))
+    settings, module = split_model(settings)
     benchmark = store.load(resolve(kind, preset, settings)[0].benchmark, root)
     config, instance = resolve(kind, preset, settings, benchmark.record.data_set)
     train_split = benchmark.split("train", config.biases)
@@ -84,7 +87,7 @@ def train(
     check_fit(config, instance, benchmark)
     train_split.images[0]  # Missing images, like the mistakes above, are found before a folder is made.
     hardware = Hardware.choose(device, config.precision, compile, total_steps(config, len(train_split)))
-    context = Context.open(benchmark, config, hardware, instance.labelled_splits())
+    context = Context.open(benchmark, config, hardware, instance.labelled_splits(), module)
 
     record = _record(instance, preset, context, benchmark)
     place = "" if benchmark.record.name == OFFICIAL else benchmark.record.folder_name
@@ -151,7 +154,7 @@ def _complete(
 
 
 def _record(method: Method, preset: str, context: Context, benchmark: Benchmark) -> RunRecord:
-    identity = identify(type(method), context.config, benchmark)
+    identity = identify(type(method), context.config, benchmark, context.given)
     return RunRecord(
         method=methods.name_of(type(method)),
         preset=preset,

@@ -64,7 +64,7 @@ def _describe(outcome: Outcome, benchmark: Benchmark, request: Request) -> tuple
     known["settings"]["sweep"] = hashlib.sha256(asked).hexdigest()[:8]
     known["method"] = variant.name
     known["notes"] = f"The best on {record.selection_split} of {counted(outcome.tried, 'setting')}."
-    known.setdefault("pretraining", "a local file")
+    known.setdefault("pretraining", "a local file" if known["settings"]["weights"] else "the submitter's own")
     known.setdefault("code", "the submitter's own")
     return Description(**known), files
 

@@ -43,7 +43,7 @@ class Sweep:
     out: Path
     preset: str
     runner: Callable[[Sequence[Job]], None]
-    _identities: dict[tuple[str, str | None], tuple[Identity, list[str]]] = field(default_factory=dict)
+    _identities: dict[tuple[Any, ...], tuple[Identity, list[str]]] = field(default_factory=dict)
     _token: str = field(default_factory=secrets.token_hex)
     """In the names of runs whose code cannot be known, so that no other sweep takes them for its own."""
 
@@ -85,7 +85,7 @@ class Sweep:
         """Its folder is named by all that decides its result, so tables share runs."""
         kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.record.name}
         config, method = variant.resolved(self.preset, settings, self.benchmark.record.data_set)
-        key = variant.method, config.weights
+        key = variant.method, config.model, config.resolution, config.weights
         if key not in self._identities:  # Once, so that an edit meanwhile cannot mix two versions' runs.
             self._identities[key] = identify(kind, config, self.benchmark), list(sys.path)
         identity, import_path = self._identities[key]

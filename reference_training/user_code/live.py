@@ -1,4 +1,4 @@
-"""A hash of a class as it is in memory, where its file, if it has one, may say something else by now."""
+"""A hash of a class or a network as it is in memory, where its file, if any, may say something else."""
 
 import dis
 import hashlib
@@ -12,14 +12,14 @@ import torch
 from reference_training.user_code.files import HIDDEN_IMPORT, is_users
 
 
-def live_digest(kind: type) -> tuple[str | None, set[str]]:
+def live_digest(value: Any) -> tuple[str | None, set[str]]:
     """The hash, or None if some part cannot be described, and the installed packages that it uses."""
     digest = hashlib.sha256()
     describer = _Describer(SimpleNamespace(write=digest.update), protocol=4)
     describer.fast = True  # So that equal values give equal bytes, whether or not they are one object.
     describer.seen, describer.installed = {}, set()
     try:
-        describer.dump(kind)
+        describer.dump(value)
     except Exception:  # Objects refuse to be pickled with errors of their own choosing.
         return None, describer.installed
     return digest.hexdigest(), describer.installed
@@ -42,10 +42,28 @@ class _Describer(pickle.Pickler):
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
         if isinstance(value, torch.Tensor):
-            return str(value.dtype), value.tolist()
+            content = value.detach().to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+            return (
+                str(value.dtype),
+                list(value.shape),
+                value.requires_grad,
+                hashlib.sha256(content.data).digest(),
+            )
+        if isinstance(value, torch.nn.Module):
+            return self._layer(value)
         if isinstance(value, property | cached_property):
             return [value.fget if isinstance(value, property) else value.func]
         return [value.__wrapped__] if "__wrapped__" in dir(value) else None
+
+    def _layer(self, layer: torch.nn.Module) -> Any:
+        if layer in self.seen:
+            return self.seen[layer]
+        self.seen[layer] = len(self.seen)
+        # Hooks are numbered by the process.
+        return type(layer), {
+            name: list(part.values()) if "hook" in name and isinstance(part, dict) else part
+            for name, part in vars(layer).items()
+        }
 
     def _namespace(self, value: type | ModuleType) -> Any:
         module = value.__module__ if isinstance(value, type) else value.__name__

@@ -20,7 +20,7 @@ from multiceleba import UserError
 from multiceleba.benchmark import store
 from reference_training import Method, train
 from reference_training.engine import loop
-from reference_training.networks.classifier import read_tensors, write_tensors
+from reference_training.networks.tensor_files import read_tensors, write_tensors
 from reference_training.runs import identity
 from reference_training.runs.submission import describe_runs
 
