@@ -110,6 +110,7 @@ class MultiCelebA:
         size: int | None = None,
         device: "str | torch.device" = "cpu",
         drop_last: bool = False,
+        augment: str | Callable[[Any], Any] | None = None,
         shard: bool = True,
     ) -> "Loader":
         """Batches of `(images, targets, meta)` with the paper's preprocessing.
@@ -119,10 +120,12 @@ class MultiCelebA:
             balanced: Draw with replacement, every cell equally likely.
             shuffle: Ordinary random order. By default only the training split is shuffled.
             sampler: Your own order: any iterable of positions, such as a torch sampler.
-            seed: With the number of the pass, it fixes the random order.
+            seed: With the number of the pass, it fixes the random order and the augmentation.
             size: The images' side in pixels. By default the benchmark's own, 224.
             device: Where the batch is resized, normalised and returned.
             drop_last: Leave out a last, smaller batch.
+            augment: Applied to each image before it is normalised: "randaugment", "trivialaugment",
+                "colorjitter", "file.py:function", or a callable such as a torchvision transform.
             shard: Under `torch.distributed`, give each rank its share. Your own sampler is used as it is.
         """
         from multiceleba.loading.loader import Loader
@@ -130,13 +133,16 @@ class MultiCelebA:
 
         if self.transform is not None:
             raise UserError(
-                "loader() does its own preprocessing. To use `transform`, use torch's DataLoader."
+                "loader() does its own preprocessing. Pass your augmentation as `loader(augment=...)`, "
+                "or use `transform` with torch's DataLoader."
             )
         if sampler is not None and (balanced or shuffle):
             raise UserError("A sampler decides the order, so leave out `balanced` and `shuffle`.")
         if sampler is None:
             sampler = EpochSampler(self._split, balanced, seed, shuffle, shard)
-        return Loader(self._split, sampler, batch_size, size, device, drop_last, self._read_order)
+        return Loader(
+            self._split, sampler, batch_size, size, device, drop_last, self._read_order, augment, seed
+        )
 
     def evaluate(self, *predictions: Any, rows: Any = None, resamples: int | None = None) -> Report:
         """Score one run, or several seeds of a method.

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sized
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import cast
 
 import numpy as np
@@ -13,7 +13,9 @@ from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.meta import Meta
 from multiceleba.loading.pixels import decoding_threads
 from multiceleba.loading.read_order import ReadOrder
+from multiceleba.loading.sampling import EpochSampler
 from multiceleba.loading.source import BatchSource, to_device
+from multiceleba.loading.transform import Transform, find_transform
 
 _FETCHED_PER_THREAD = 64
 
@@ -30,6 +32,8 @@ class Loader:
         device: str | torch.device,
         drop_last: bool,
         read_order: ReadOrder,
+        augment: str | Transform | None,
+        seed: int,
     ) -> None:
         if batch_size < 1 or (size is not None and size < 1):
             raise UserError("The batch size and the image size must be at least 1.")
@@ -39,20 +43,42 @@ class Loader:
         self._split = split
         self._read_order = read_order
         self._has_started = False
-        self._source = BatchSource(split, size, torch.device(device))
+        self._seed, self._epoch = seed, 0
+        self._source = BatchSource(split, size, torch.device(device), transform=find_transform(augment))
 
     def __len__(self) -> int:
         whole, rest = divmod(len(cast(Sized, self.sampler)), self.batch_size)
         return whole + (rest > 0 and not self._drop_last)
 
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that one, in its order and its augmentation."""
+        self._epoch = epoch
+        if hasattr(self.sampler, "set_epoch"):
+            self.sampler.set_epoch(epoch)
+
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor, Meta]]:
+        # Other samplers need not count their passes.
+        epoch = self.sampler.epoch if isinstance(self.sampler, EpochSampler) else self._epoch
+        self._epoch, this_pass, size = epoch + 1, time.perf_counter_ns(), self.batch_size
+        seed = np.random.SeedSequence(self._seed, spawn_key=[epoch]).generate_state(1)
+        generator = torch.Generator().manual_seed(int(seed[0]))
+        rounds = ((rows, self._source.start(rows, generator)) for rows in self._rounds())
+        if self._source.has_transform:  # The workers are on the next round while this one is used.
+            rounds = (this for this, _ in pairwise(chain(rounds, [None])) if this)
+        for rows, result in rounds:
+            pixels = result()
+            for start in range(0, len(rows) - (size - 1) * self._drop_last, size):
+                self._read_order.note(rows[start : start + size], reader=this_pass)
+                yield self._batch(rows[start : start + size], pixels[start : start + size])
+
+    def _rounds(self) -> Iterator[np.ndarray]:
+        """Small batches are fetched several at a time, so that the decoding threads have enough to do."""
         order, size = iter(self.sampler), self.batch_size
         if order is self.sampler and self._has_started:
             raise UserError(
                 "The sampler is a generator, which lasts one pass. Pass a list or a torch sampler."
             )
-        self._has_started, this_pass = True, time.perf_counter_ns()
-        # Small batches are fetched several at a time, so that the decoding threads have enough to do.
+        self._has_started = True
         # The number grows from one, so that the first batch waits for no other.
         batches, most = 1, max(1, _FETCHED_PER_THREAD * decoding_threads() // size)
         while len(rows := np.array(list(islice(order, size * batches)))):
@@ -65,11 +91,8 @@ class Loader:
                 raise UserError(
                     f"A sampler must give positions from 0 to {len(self._split) - 1}, not weights or masks."
                 )
-            rows = rows.astype(np.int64)
-            pixels, batches = self._source.pixels(rows), min(2 * batches, most)
-            for start in range(0, len(rows) - (size - 1) * self._drop_last, size):
-                self._read_order.note(rows[start : start + size], reader=this_pass)
-                yield self._batch(rows[start : start + size], pixels[start : start + size])
+            yield rows.astype(np.int64)
+            batches = min(2 * batches, most)
 
     def _batch(self, rows: np.ndarray, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Meta]:
         split = self._split

@@ -46,25 +46,25 @@ class PixelsToImages:
             for factor in normalisation.affine_from(Normalisation((0, 0, 0), (1, 1, 1)), white=255)
         )
 
-    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+    def __call__(self, pixels: torch.Tensor, into: torch.Tensor | None = None) -> torch.Tensor:
         pixels = zoomed_in(pixels, self._size).permute(0, 3, 1, 2)
         if pixels.device.type != "cpu":
-            images = torch.addcmul(self._shift, self._resize(pixels.float()), self._scale)
+            images = torch.addcmul(self._shift, enlarged(pixels.float(), self._size), self._scale)
             return images.contiguous(memory_format=self._format)
-        images, chunk = self._empty(len(pixels)), max(1, _CPU_CHUNK // self._size**2)
+        images = self._empty(len(pixels)) if into is None else into
+        chunk = max(1, _CPU_CHUNK // self._size**2)
         for source, out in zip(pixels.split(chunk), images.split(chunk), strict=True):
-            out.copy_(self._resize(source))
+            out.copy_(enlarged(source, self._size))
             torch.addcmul(self._shift, out, self._scale, out=out)
         return images
-
-    def _resize(self, pixels: torch.Tensor) -> torch.Tensor:
-        if pixels.shape[-1] == self._size:
-            return pixels
-        # Images only grow here. Pillow's bilinear filter is then the plain one, with no antialiasing.
-        return F.interpolate(pixels, self._size, mode="bilinear")
 
     def _empty(self, count: int) -> torch.Tensor:
         size = self._size
         if self._format == torch.channels_last:
             return torch.from_numpy(self._memory.borrow(count, size, size, 3)).permute(0, 3, 1, 2)
         return torch.from_numpy(self._memory.borrow(count, 3, size, size))
+
+
+def enlarged(pixels: torch.Tensor, size: int) -> torch.Tensor:
+    """For (images, 3, side, side). When images grow, Pillow's bilinear filter is the plain one too."""
+    return pixels if pixels.shape[-1] == size else F.interpolate(pixels, size, mode="bilinear")

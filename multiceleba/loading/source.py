@@ -2,7 +2,8 @@
 
 import shutil
 import sys
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from tqdm import tqdm
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.loading import ranks
 from multiceleba.loading.augment import Augmentation
 from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
 from multiceleba.loading.preprocess import PixelsToImages
+from multiceleba.loading.transform import ImageTransform, Transform
+from multiceleba.loading.workers import Workers
 from multiceleba.sources.images import ImageArray
 
 _DECODE_CHUNK = 256
@@ -26,6 +30,7 @@ class BatchSource:
     Args:
         size: The images' side. By default the benchmark's own.
         augmentation: Applied to training batches.
+        transform: Applied to each image of a training batch, before `augmentation`.
         resident: Keep the decoded images on the device, if they leave room to train.
         cached: Keep them at all. A single pass gains nothing by it.
     """
@@ -37,6 +42,7 @@ class BatchSource:
         device: torch.device,
         augmentation: Augmentation = Augmentation(),  # noqa: B008
         *,
+        transform: Transform | None = None,
         resident: bool = False,
         cached: bool = True,
         channels_last: bool = False,
@@ -51,12 +57,39 @@ class BatchSource:
         self._decodes_ahead = resident and (device.type != "cpu" or isinstance(split.images, ImageArray))
         preprocess = PixelsToImages(rule, self.size, device, channels_last)
         self._preprocess = torch.compile(preprocess.__call__, dynamic=False) if compile else preprocess
+        self._workers: Workers | None = None
+        self._workers_finish = False
+        if transform is not None:
+            each = ImageTransform(transform, rule, self.size)
+            # On a CPU, torch's threads would compete with the workers, which are on the next batch by then.
+            self._workers_finish = device.type == "cpu" and augmentation == Augmentation() and not channels_last
+            if self._workers_finish:
+                fill = partial(_fill_finished, self._cache, each, preprocess)
+                self._workers = Workers(fill, (3, self.size, self.size), np.float32)
+            else:
+                self._workers = Workers(partial(_fill, self._cache, each), each.shape, each.dtype)
 
     def __len__(self) -> int:
         return len(self._decoder)
 
     def fetch(self, rows: np.ndarray, train: bool = False) -> torch.Tensor:
-        return self.finish(self.pixels(rows), train)
+        """A training batch's randomness comes from torch's global generator."""
+        if not (train and self._workers):
+            return self.finish(self.pixels(rows), train)
+        return self.finish(self.start(rows, None)(), train)
+
+    def start(self, rows: np.ndarray, generator: torch.Generator | None) -> Callable[[], torch.Tensor]:
+        """Begin to transform these images, if there is a transform. Return what gives `finish` its input."""
+        if not self._workers:
+            return partial(self.pixels, rows)
+        # The ranks take the seeds in turn, as they do the rows.
+        seeds = torch.randint(2**62, (len(rows), ranks.world_size()), generator=generator, device="cpu")
+        result = self._workers.start(rows, seeds[:, ranks.rank()].numpy())
+        return lambda: to_device(result(), self.device)
+
+    @property
+    def has_transform(self) -> bool:
+        return self._workers is not None
 
     def pixels(self, rows: np.ndarray) -> torch.Tensor:
         """As uint8 (rows, side, side, 3)."""
@@ -65,6 +98,8 @@ class BatchSource:
         return self._resident.index_select(0, to_device(rows, self.device))
 
     def finish(self, pixels: torch.Tensor, train: bool) -> torch.Tensor:
+        if train and self._workers_finish:
+            return pixels
         return self._preprocess(self._augmentation(pixels, self.size) if train else pixels)
 
     @cached_property
@@ -95,6 +130,24 @@ class BatchSource:
             return torch.from_numpy(self._decoder.decode(rows))
         except UserError as error:  # Raised in a worker, its message would gain a traceback.
             return error
+
+
+def _fill(
+    cache: PixelCache, transform: ImageTransform, rows: np.ndarray, seeds: np.ndarray, images: np.ndarray
+) -> None:
+    transform(cache[rows], seeds, images)
+
+
+def _fill_finished(
+    cache: PixelCache,
+    transform: ImageTransform,
+    preprocess: PixelsToImages,
+    rows: np.ndarray,
+    seeds: np.ndarray,
+    images: np.ndarray,
+) -> None:
+    transform(cache[rows], seeds, pixels := np.empty((len(rows), *transform.shape), transform.dtype))
+    preprocess(torch.from_numpy(pixels), into=torch.from_numpy(images))
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:

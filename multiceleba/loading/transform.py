@@ -1,0 +1,148 @@
+"""A user's transform, applied to each image with a seed of its own, before the batch is normalised."""
+
+import inspect
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from multiceleba._util.errors import UserError
+from multiceleba.benchmark.record import Preprocessing
+from multiceleba.loading.pipelines import Transform, named, own_steps
+from multiceleba.loading.preprocess import Normalisation, enlarged
+from multiceleba.loading.squares import zoomed_in
+
+_TRIALS = 64  # A step that needs a tensor, such as RandomErasing, may act on only a few images.
+_OVERSHOOT = 0.5  # Noise and bicubic filters go a little beyond 0 and 1. Normalising goes much further.
+
+
+def find_transform(augment: str | Transform | None) -> Transform | None:
+    if isinstance(augment, str):
+        return named(augment)
+    if inspect.isfunction(augment) and not inspect.signature(augment).parameters:
+        augment = augment()  # type: ignore[call-arg]
+    elif augment is None:
+        return None
+    if not callable(augment) or isinstance(augment, type):
+        raise UserError(
+            f"The augmentation is {augment!r}. Give a name, or what takes an image and returns one, "
+            "such as `RandAugment()` or `Compose([...])`."
+        )
+    return augment
+
+
+class ImageTransform:
+    """Trials on a test card find the form of image that the transform takes, and check what it returns."""
+
+    def __init__(self, transform: Transform, rule: Preprocessing, size: int) -> None:
+        self.shape = size, size, 3
+        self._steps, is_normalised = own_steps(transform, rule)
+        self._normalisation = Normalisation(rule.mean, rule.std) if is_normalised else None
+        with _random_state_kept():
+            self._form, results = self._trials()
+        self.dtype = np.result_type(*{result.dtype for result in results})
+        """uint8, or float32 on the same scale, so that nothing is rounded or clamped."""
+        low, high = np.quantile(np.concatenate(results), [0.02, 0.98]) / 255
+        if low < -_OVERSHOOT or high > 1 + _OVERSHOOT:
+            raise UserError(
+                f"The augmentation returns values from {low:.3g} to {high:.3g}, and floats must run from "
+                "0 to 1. If it normalises, leave that out: every batch is normalised afterwards."
+            )
+
+    def __call__(self, squares: np.ndarray, seeds: np.ndarray, images: np.ndarray) -> None:
+        size = self.shape[0]
+        batch = enlarged(zoomed_in(torch.from_numpy(squares), size).permute(0, 3, 1, 2), size)
+        with _random_state_kept():
+            for pixels, seed, image in zip(batch.permute(0, 2, 3, 1).numpy(), seeds, images, strict=True):
+                try:
+                    output = self._apply(self._form(pixels), int(seed))
+                except Exception as error:
+                    raise _failure(error) from error
+                result = self._pixels(output)
+                if not np.can_cast(result.dtype, image.dtype):
+                    raise UserError(
+                        "The augmentation returns floats only now and then. Make it always do so."
+                    )
+                image[:] = result
+
+    def _trials(self) -> tuple[Callable[[np.ndarray], Any], list[np.ndarray]]:
+        """The first form that raises no error, and a sample of each result's values."""
+        card, errors = _test_card(self.shape[0]), []
+        for form in (Image.fromarray, _as_floats, _as_bytes):
+            try:
+                outputs = [self._apply(form(card), seed) for seed in range(_TRIALS)]
+            except Exception as error:
+                errors.append(error)
+            else:
+                return form, [self._pixels(output)[::7, ::7].ravel() for output in outputs]
+        raise _failure(*errors[:2]) from errors[0]
+
+    def _apply(self, image: Any, seed: int) -> Any:
+        # Torch and NumPy have one algorithm, so they get different seeds.
+        torch.default_generator.manual_seed(seed % 2**32)
+        np.random.seed(~seed % 2**32)  # noqa: NPY002
+        random.seed(seed)
+        for step in self._steps:
+            image = step(image)
+        return image
+
+    def _pixels(self, output: Any) -> np.ndarray:
+        """Shaped (size, size, channels), where white is 255."""
+        if isinstance(output, Image.Image) and output.mode in ("RGB", "L"):
+            output = np.atleast_3d(np.asarray(output))
+        elif isinstance(output, torch.Tensor) and output.ndim == 3:
+            output = output if self._normalisation is None else self._normalisation.undo(output)
+            output = (
+                (output.float() if output.is_floating_point() else output).permute(1, 2, 0).numpy(force=True)
+            )
+        if not (
+            isinstance(output, np.ndarray)
+            and output.shape[2:] in ((1,), (3,))
+            and (output.dtype == np.uint8 or output.dtype.kind == "f")
+        ):
+            details = (str(getattr(output, name)) for name in ("dtype", "shape") if hasattr(output, name))
+            raise UserError(
+                f"The augmentation returns {' '.join([type(output).__name__, *details])}. It must return one "
+                "RGB image: a PIL image, or a tensor shaped (3, height, width) of uint8 or floats."
+            )
+        if output.shape[:2] != self.shape[:2]:
+            raise UserError(
+                f"The augmentation returns images of {output.shape[1]} x {output.shape[0]} pixels, and "
+                f"batches have {self.shape[0]}. Make the two agree: set the loader's `size` or the trainer's "
+                "--resolution, or end with a Resize."
+            )
+        return output if output.dtype == np.uint8 else 255 * output.astype(np.float32, copy=False)
+
+
+def _as_bytes(pixels: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+
+
+def _as_floats(pixels: np.ndarray) -> torch.Tensor:
+    return _as_bytes(pixels) / 255
+
+
+def _test_card(size: int) -> np.ndarray:
+    """Black, white and two colours, in stripes so fine that every crop has them all."""
+    colours = np.array([[0, 0, 0], [255, 255, 255], [200, 120, 60], [40, 90, 170]], np.uint8)
+    return np.tile(colours[np.arange(size) * 16 // size % 4], (size, 1, 1))
+
+
+def _failure(*errors: Exception) -> UserError:
+    causes = dict.fromkeys(f"{type(error).__name__}: {error}" for error in errors)
+    return UserError("The augmentation failed on an image. " + "\nAnd on it as a tensor: ".join(causes))
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    pythons, numpys = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)  # noqa: NPY002
