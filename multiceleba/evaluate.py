@@ -37,17 +37,15 @@ def evaluate(
         benchmark: Which built benchmark to use.
     """
     from multiceleba._util.files import to_json
-    from multiceleba.benchmark import store
     from multiceleba.predictions.matching import match_with_scores
-    from multiceleba.predictions.run_folders import trained_on
+    from multiceleba.predictions.run_folders import split_to_score
     from multiceleba.scoring.report import format_lead
     from multiceleba.scoring.scores import Comparison
 
     if not files:
         raise UserError("Name a prediction file or a run's folder to score.")
     methods = [files, against] if against else [files]
-    their_benchmark, their_biases = trained_on([*files, *against])
-    scored = store.load(benchmark or their_benchmark, root).split(split, biases or their_biases)
+    scored = split_to_score([*files, *against], split, benchmark, biases, root)
     runs = [[match_with_scores(path, scored) for path in paths] for paths in methods]
     if any(len({run.classes.tobytes() for run in seeds}) < len(seeds) for seeds in runs):
         log.warning("Two files have the same predictions. If they are one run, the spread is too small.")

@@ -19,6 +19,7 @@ def predict(
     ] = None,
     benchmark: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="(default: the run's)")] = None,
     images: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] = None,
+    model: Annotated[str | None, arg(metavar="FILE.py:FUNCTION", help_behavior_hint="")] = None,
     overwrite: bool = False,
     device: Annotated[str | None, arg(help_behavior_hint="(default: a GPU if there is one)")] = None,
     root: cli.Root = None,
@@ -31,6 +32,7 @@ def predict(
         split: The split to predict.
         benchmark: A built benchmark with the same class names.
         images: A folder, zip or tar of images, in place of a split.
+        model: Only for a run on your own network: the function that it was trained with.
         overwrite: Replace the file if it exists.
         device: Such as cpu, cuda or cuda:1.
     """
@@ -44,6 +46,7 @@ def predict(
         images=images,
         root=root,
         device=device,
+        model=model,
         overwrite=overwrite,
     )
     print(printable(f"Wrote the predictions for {counted(len(table), 'image')} to {out}."))

@@ -7,6 +7,7 @@ from pathlib import Path
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import from_json, read_limited, sha256_of
 from multiceleba._util.names import OFFICIAL
+from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.record import Record
 from multiceleba.predictions.files import MAX_BYTES
@@ -28,12 +29,16 @@ def predictions_file(folder: Path, split: str) -> Path:
     return folder / f"predictions-{split}.csv"
 
 
-def trained_on(paths: Sequence[Path]) -> tuple[str, str | None]:
-    """The first run's benchmark, and the biases if all runs have the same. Files say neither."""
-    settings = [_read(path).settings for path in paths if path.is_dir()]
-    if not settings:
-        return OFFICIAL, None
-    return settings[0].benchmark, settings[0].biases if len(set(settings)) == 1 else None
+def split_to_score(
+    paths: Sequence[Path], name: str, benchmark: str | None, biases: str | None, root: Path | None
+) -> Split:
+    """Unless they are named, the benchmark and the biases are those of the runs among `paths`."""
+    runs = {path: _read(path).settings for path in paths if path.is_dir()}
+    opened = store.load(benchmark or next((run.benchmark for run in runs.values()), OFFICIAL), root)
+    for folder in runs:
+        require_own_benchmark(folder, opened.record)
+    theirs = {run.biases or None for run in runs.values()}
+    return opened.split(name, theirs.pop() if biases is None and len(theirs) == 1 else biases)
 
 
 def predictions_in(folder: Path, split: Split) -> Path:

@@ -160,7 +160,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     try:
         return np.asarray(pa.array(column).cast(pa.float64()))
-    except pa.ArrowException:  # Not every value is a plain number.
+    except (pa.ArrowException, OverflowError):  # Not every value is a plain number.
         bare = [unwrapped(str(value).strip()).replace(",", ".") for value in column]
         return pd.to_numeric(pd.Series(bare, dtype=object), errors="coerce").to_numpy(dtype=np.float64)
 

@@ -63,7 +63,7 @@ def probability_metrics(split: Split, runs: Sequence[Predictions]) -> tuple[dict
         capped += int(np.sum(loss == _MOST_LOSS))
     metrics = (
         _measures("auroc", np.array(aurocs), names, worse=-1)
-        | _measures("log_loss", np.array(losses), [split.grouping.meaning(cell) for cell in cells])
+        | _measures("log_loss", np.array(losses), list(map(split.grouping.meaning, cells.tolist())))
         | _measures("ece", np.array(errors), names)
     )
     notes = []

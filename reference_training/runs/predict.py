@@ -19,7 +19,7 @@ from multiceleba.datasets.unlabelled import unlabelled_split
 from multiceleba.loading.source import BatchSource
 from multiceleba.predictions.run_folders import require_own_benchmark
 from multiceleba.predictions.writing import CLASS_NAME, column_names, from_logits, predictions_csv
-from reference_training.config.schema import MODEL_FILE
+from reference_training.config.schema import MODEL_FILE, Precision
 from reference_training.data.split import Examples
 from reference_training.engine.hardware import Hardware
 from reference_training.networks.classifier import Classifier, load_model
@@ -36,6 +36,7 @@ def predict(
     images: PathLike | None = None,
     root: PathLike | None = None,
     device: str | None = None,
+    model: Any = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """A row for each image: `image_id`, `prediction`, `prob_0`, `prob_1`, ... and `class_name`.
@@ -48,6 +49,7 @@ def predict(
         images: A folder or an archive of images, in place of a split.
         root: Where benchmarks are stored.
         device: By default a GPU if there is one.
+        model: For a run on your own network, its function or module, as for `load_model`.
         overwrite: Replace `out` if it exists.
     """
     if images is not None and (split or benchmark):
@@ -65,7 +67,7 @@ def predict(
         opened = store.load(benchmark, root) if benchmark else _own_benchmark(folder, record, root)
         chosen = opened.split(split or "test")
     order = _class_order(target, chosen)
-    logits = _logits(load_model(folder.path), chosen, record, device)
+    logits = _logits(load_model(folder.path, model=model), chosen, record, device)
     made = from_logits(logits[:, order])
     if out is not None:
         write_atomically(Path(out), predictions_csv(chosen, made.classes, made.scores, with_names=True))
@@ -108,7 +110,7 @@ def _class_order(learnt: Attribute, split: Split) -> list[int]:
 
 def _logits(model: Classifier, split: Split, record: RunRecord, device: str | None) -> np.ndarray:
     """Precision, memory layout and batches are the run's, since each changes the last digits."""
-    precision = record.settings["precision"] if "bfloat16" in record.hardware else "float32"
+    precision: Precision = record.settings["precision"] if "bfloat16" in record.hardware else "float32"
     hardware, batch_size = Hardware.choose(device, precision, False, 0), record.settings["batch_size"]
     model.mixed_precision = hardware.bfloat16
     model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -53,11 +53,9 @@ def without_names(path):
     return [line.rpartition(",")[0] for line in Path(path).read_text().splitlines()]
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_it_repeats_the_runs_own_files_to_the_digit(small, cli, precision):
-    run = trained(
-        small, "run", precision=precision, model="resnet18", pretrained=False, steps=1, batch_size=48
-    )
+@pytest.mark.parametrize(("model", "precision"), [("resnet18", "float32"), ("mlp", "bfloat16")])
+def test_it_repeats_the_runs_own_files_to_the_digit(small, cli, model, precision):
+    run = trained(small, "run", precision=precision, model=model, pretrained=False, steps=1, batch_size=48)
     for split, asked in (("test", ()), ("val", ("--split", "val"))):
         cli("predict", run, "--out", f"{split}.csv", "--root", small, *asked)
         assert without_names(f"{split}.csv") == (run / f"predictions-{split}.csv").read_text().splitlines()
