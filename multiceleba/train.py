@@ -1,6 +1,9 @@
 """`multiceleba train`"""
 
 import argparse
+import os
+import sys
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, make_dataclass
 from pathlib import Path
@@ -8,9 +11,11 @@ from typing import Annotated, Any
 
 import tyro
 
-from multiceleba._util import cli
+from multiceleba._util import cli, process
 from reference_training import methods
 from reference_training.config.schema import Config, Preset
+
+_SECONDS_TO_SPEAK = 3  # As soon as one process exits, torchrun kills the others.
 
 
 @dataclass(frozen=True)
@@ -28,27 +33,52 @@ class Options:
     """The run's folder. The same command resumes a run that was cut short."""
     root: cli.Root = None
     device: Annotated[str | None, tyro.conf.arg(help_behavior_hint="(default: a GPU if there is one)")] = None
-    """Such as cpu, cuda or cuda:1."""
+    """Such as cpu, cuda, cuda:1 or mps."""
     compile: Annotated[bool | None, tyro.conf.arg(help_behavior_hint="(default: for long runs on a GPU)")] = (
         None
     )
     """Use torch.compile."""
+    log_to: Annotated[str, tyro.conf.arg(metavar="A,B", help_behavior_hint="(default: none)")] = ""
+    """Also log to tensorboard, wandb or mlflow."""
     tensorboard: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
-    """Also log to TensorBoard."""
+    """The same as --log-to tensorboard."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if sys.platform == "darwin":  # Operators that Apple's GPU lacks then run on the CPU.
+        os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     with cli.reporting():
-        options, settings = _parse(arguments)
+        (_train_together if process.is_under_torchrun() else _train)(arguments)
 
-        from reference_training.runs.train import train
 
-        run = train(**asdict(options), **settings)
+def _train(arguments: Sequence[str] | None, speaks: bool = True) -> None:
+    options, settings = _parse(arguments, speaks)
+
+    from reference_training.runs.train import train
+
+    run = train(**asdict(options), **settings)
+    if speaks:
         print(f"Kept step {run.selected_step:,}. Its weights and predictions are in {run.folder}.\n")
         print(run.test)
 
 
-def _parse(arguments: Sequence[str] | None) -> tuple[Options, dict[str, Any]]:
+def _train_together(arguments: Sequence[str] | None) -> None:
+    """Of all the processes, rank 0 prints the result, and the first that fails prints why."""
+    from reference_training.runs.launch import OtherRankError, together
+
+    speaks = os.environ["RANK"] == "0"
+    try:
+        with together():
+            _train(arguments, speaks)
+    except OtherRankError:
+        time.sleep(_SECONDS_TO_SPEAK)
+        sys.exit(1)
+    except SystemExit:  # From the parser.
+        time.sleep(0 if speaks else _SECONDS_TO_SPEAK)
+        raise
+
+
+def _parse(arguments: Sequence[str] | None, speaks: bool) -> tuple[Options, dict[str, Any]]:
     """The method, preset and benchmark are read first, since the other flags depend on them."""
     from reference_training.config.resolve import data_set_layers, layered, resolve
 
@@ -76,6 +106,7 @@ def _parse(arguments: Sequence[str] | None) -> tuple[Options, dict[str, Any]]:
         prog="multiceleba train",
         description="Train a method, choose its weights on validation, and score them on the test split.",
         config=(tyro.conf.OmitArgPrefixes,),
+        console_outputs=speaks,
     )
     changes = {
         name: value

@@ -26,3 +26,18 @@ def summed(values: torch.Tensor) -> torch.Tensor:
     total = values.detach().clone(memory_format=torch.contiguous_format)
     distributed.all_reduce(total)
     return total
+
+
+def whole_batch(values: torch.Tensor) -> torch.Tensor:
+    """Every rank's rows of `values`, end to end. Every rank must call this, with one shape.
+
+    If all ranks compute the same loss from it, the mean of their gradients is that loss's gradient.
+    """
+    if world_size() == 1:
+        return values
+    own = values.detach().contiguous()
+    parts = [torch.empty_like(own) for _ in range(world_size())]
+    distributed.all_gather(parts, own)
+    if values.requires_grad:
+        parts[rank()] = own + world_size() * (values - own)
+    return torch.cat(parts)

@@ -12,6 +12,7 @@ import torch
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.record import Attribute
+from multiceleba.loading.ranks import rank, whole_batch, world_size
 from multiceleba.loading.sampling import balancing_weights, draw_epoch
 from multiceleba.loading.source import to_device
 from reference_training.data.inputs import Inputs
@@ -64,7 +65,10 @@ class Groups:
 
 
 class Examples:
-    def __init__(self, split: Split, inputs: Inputs, batch_size: int, with_bias_labels: bool) -> None:
+    def __init__(
+        self, split: Split, inputs: Inputs, batch_size: int, with_bias_labels: bool, shared: bool = False
+    ) -> None:
+        """If `shared`, the ranks split the work of `outputs`, which all of them must then call."""
         self.num_classes = split.grouping.num_classes
         self._inputs = inputs
         self.size = inputs.size
@@ -74,6 +78,7 @@ class Examples:
         self._frequency = split.frequency
         self._labelled = split if with_bias_labels else None
         self._batch_size = batch_size
+        self._rank, self._ranks = (rank(), world_size()) if shared else (0, 1)
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -136,14 +141,16 @@ class Examples:
     ) -> torch.Tensor:
         """Logits or pooled features, by default of every row, in evaluation mode and without augmentation."""
         rows = np.arange(len(self)) if rows is None else rows
-        was_training, size = model.training, min(self._batch_size, len(rows))
+        was_training, size = model.training, min(self._batch_size // self._ranks, len(rows))
         apply = model.eval().features if features else model.eval()
         # The last batch is filled up from the start, since compiled code knows only one shape.
-        batches = np.resize(rows, (math.ceil(len(rows) / size), size))
+        batches = np.resize(rows, (self._ranks, math.ceil(len(rows) / (self._ranks * size)), size))[
+            self._rank
+        ]
         with torch.no_grad():
             outputs = torch.cat([apply(self._inputs.fetch(batch)) for batch in batches])
         model.train(was_training)
-        return outputs[: len(rows)]
+        return (whole_batch(outputs) if self._ranks > 1 else outputs)[: len(rows)]
 
     def _grouped(self, keys: np.ndarray, name_of_row: Callable[[int], str]) -> Groups:
         _, examples, labels = np.unique(keys, axis=0, return_index=True, return_inverse=True)

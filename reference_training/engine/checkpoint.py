@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import from_versioned_json
+from reference_training.engine.replicas import Replicas
 from reference_training.engine.selection import Candidate
 from reference_training.engine.state import version_1
 from reference_training.engine.state.arrays import stored_tensors
@@ -30,6 +32,8 @@ class Progress:
     loss_sum: float = 0.0
     loss_steps: int = 0
     """The steps since the last row of `history`, which `loss_sum` covers."""
+    logged: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """The sum and the count of each number that the method has logged since that row."""
     history: list[dict[str, float]] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     best_step: int = 0
@@ -51,6 +55,20 @@ class _Record:
 def save(path: Path, state: State, progress: Progress) -> None:
     snapshot = state.snapshot()
     write_tensors(path, stored_tensors(snapshot), _Record(progress, snapshot.roots, snapshot.nodes))
+
+
+def load(path: Path | None, replicas: Replicas) -> "Saved | None":
+    """Rank 0's checkpoint, if it has one. The other ranks need not see its disk."""
+    if path is None or not replicas.first(path.exists()):
+        return None
+    if replicas.rank == 0:
+        saved = Saved(path)
+        if replicas.count > 1:
+            replicas.first_bytes(path.read_bytes())
+        return saved
+    with TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name)).write_bytes(replicas.first_bytes(b""))
+        return Saved(copy)
 
 
 class Saved:

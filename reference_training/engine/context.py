@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ class Context:
     val: Examples
     given: Any = None
     """The user's own network, or the function that makes it."""
+    logged: list[tuple[str, torch.Tensor | float]] = field(default_factory=list)
+    """What `Method.log` was given, until the loop collects it."""
 
     @classmethod
     def open(
@@ -110,7 +112,7 @@ class Context:
 
 def open_examples(split: Split, config: Config, hardware: Hardware, with_bias_labels: bool) -> Examples:
     inputs = open_inputs(split, config, hardware.device, hardware.compile)
-    return Examples(split, inputs, config.batch_size, with_bias_labels)
+    return Examples(split, inputs, config.batch_size, with_bias_labels, shared=True)
 
 
 def total_steps(config: Config, images: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from multiceleba.loading.ranks import world_size
 from reference_training.engine.context import Context
 from reference_training.engine.method import Method
 
@@ -27,7 +28,7 @@ def announce_if_long(method: Method, trained: Iterable[nn.Parameter], steps: int
     # Validation has no backward pass, which is two thirds of a step.
     images = steps * context.config.batch_size + validations * len(context.val) / 3
     networks = max(1, weights / sum(parameter.numel() for parameter in method.model.parameters()))
-    seconds = images * networks * _seconds_per_image(method)
+    seconds = images * networks * _seconds_per_image(method) / world_size()
     if seconds >= LONG_SECONDS:
         log.warning(
             "On this machine's CPU, these %s steps will take about %s. Use a GPU, or for a run of minutes "

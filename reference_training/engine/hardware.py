@@ -1,8 +1,10 @@
 """What the machine can do, and making the most of it."""
 
 import ctypes
+import os
 import platform
 import warnings
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from textwrap import shorten
 
@@ -10,6 +12,7 @@ import torch
 
 from multiceleba._util import process
 from multiceleba._util.errors import UserError
+from multiceleba.loading.ranks import world_size
 from reference_training.config.schema import Precision
 
 _STEPS_WORTH_COMPILING = 3000
@@ -30,6 +33,16 @@ class Hardware:
             bfloat16=_is_faster_in_bfloat16(chosen) if precision == "auto" else precision == "bfloat16",
             compile=_is_worth_compiling(chosen, steps) if compile is None else compile,
         )
+
+    @property
+    def full_device(self) -> torch.device:
+        """Where float64 and rare operators run. Apple's GPU has neither."""
+        return torch.device("cpu") if self.device.type == "mps" else self.device
+
+    def own_randomness(self) -> AbstractContextManager[None]:
+        """Afterwards, the caller's random generators are as they were."""
+        kind = self.device.type
+        return torch.random.fork_rng([] if kind == "cpu" else [self.device], device_type=kind)
 
     def tune_process(self, batch_pixels: int) -> None:
         if self.device.type == "cuda":
@@ -55,10 +68,31 @@ class Hardware:
 
 def _device(name: str | None) -> torch.device:
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        return torch.empty(0, device=device).device
+        device = torch.device(name or _best_kind())
+        return torch.empty(0, device=device if world_size() == 1 else _this_ranks(device)).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UserError(f"Cannot use the device {name!r}: {shorten(str(error), 200)}") from None
+
+
+def _best_kind() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() and world_size() == 1 else "cpu"
+
+
+def _this_ranks(device: torch.device) -> torch.device:
+    if device.type == "cpu":
+        return device
+    index = int(os.environ.get("LOCAL_RANK", device.index or 0))
+    if device.type != "cuda" or device.index not in (None, index):
+        raise UserError(
+            f"Several processes cannot share {device}. Pass --device cpu or cuda, and choose GPUs with "
+            "CUDA_VISIBLE_DEVICES."
+        )
+    if index >= (count := torch.cuda.device_count()):
+        raise UserError(f"Each process needs a GPU of its own. Pass --nproc-per-node {count} to torchrun.")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
 
 
 def _is_faster_in_bfloat16(device: torch.device) -> bool:

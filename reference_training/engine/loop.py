@@ -3,7 +3,6 @@
 import copy
 import logging
 import math
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -18,10 +17,11 @@ from tqdm import tqdm
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.scoring.metrics import cell_accuracy, point_metrics
-from reference_training.engine import checkpoint, forecast, schedule
+from reference_training.engine import checkpoint, forecast, history, schedule
 from reference_training.engine.checkpoint import Progress
 from reference_training.engine.context import Context
 from reference_training.engine.method import Method, Stage
+from reference_training.engine.replicas import Replicas
 from reference_training.engine.selection import Candidate, shortlist
 from reference_training.engine.state.snapshot import State
 from reference_training.networks.classifier import Classifier, move_average
@@ -31,8 +31,8 @@ log = logging.getLogger("multiceleba.train")
 CHECKPOINT_SECONDS = 30
 _STEPS_BETWEEN_SYNCS = 50
 
-Observer = Callable[[Progress, np.ndarray], None]
-"""Called after each validation, with the classes predicted for the validation split."""
+Observer = Callable[[Progress, np.ndarray | None], None]
+"""Called after each row of the history, with the classes predicted for validation if the stage selects."""
 
 
 class DivergedError(UserError):
@@ -42,8 +42,8 @@ class DivergedError(UserError):
 class Loop:
     """Trains a method stage by stage, and keeps the weights that validation likes best.
 
-    All randomness is drawn anew from the seed, the stage and the step. A resumed run therefore
-    repeats an unbroken one without any generator's state being saved.
+    All randomness is drawn anew from the seed, the stage, the step and the rank. A resumed run
+    therefore repeats an unbroken one without any generator's state being saved.
     """
 
     def __init__(
@@ -57,13 +57,15 @@ class Loop:
         self._checkpoints = checkpoints
         self._kept: dict[int, dict[str, torch.Tensor]] = {}
         """The weights of the candidates that may still win, by their positions, the best one's first."""
-        self._has_announced = False
+        self._replicas = Replicas(context.hardware.device)
+        self._has_announced = self._replicas.rank > 0
+        self._taken = {*point_metrics(val.targets, val), "step", "loss"}
         self.progress = Progress()
 
     def fit(self) -> Classifier:
-        device = self._context.hardware.device
-        self._context.hardware.tune_process(self._context.batch_pixels)
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        hardware = self._context.hardware
+        hardware.tune_process(self._context.batch_pixels)
+        with hardware.own_randomness(), self._replicas.averaging_gradients():
             self._seed()
             self._method.start(self._context)
             result = copy.deepcopy(self._method.model)
@@ -72,6 +74,9 @@ class Loop:
                 self._seed(index)
         if not self._kept:
             raise UserError("The method has no stage with `selects=True`, so there is no result.")
+        self._collect_logged()
+        if self.progress.logged:  # After the last stage.
+            history.add_row(self.progress)
         result.load_state_dict(next(iter(self._kept.values())))
         return result.eval()
 
@@ -81,6 +86,7 @@ class Loop:
         state = State({"self": self._method, "average": evaluated, "kept": self._kept})
         path = self._checkpoints and self._checkpoints / f"stage-{index + 1}.safetensors"
         batches = self._begin(index, stage, state, path)
+        self._replicas.copy_first(state.modules)
         progress, saved_at = self.progress, time.monotonic()
         validations = self._validation_steps(stage.steps)
         pauses = sorted({*validations, *range(0, stage.steps, _STEPS_BETWEEN_SYNCS), 0})
@@ -91,16 +97,17 @@ class Loop:
             trained = (p for o in state.optimizers for group in o.param_groups for p in group["params"])
             validated = steps // self._validation_period
             self._has_announced = forecast.announce_if_long(self._method, trained, steps, validated)
-        with _progress_bar(index, stage.steps, progress.step) as bar:
+        is_first = self._replicas.rank == 0
+        with history.progress_bar(index, stage.steps, progress.step, is_first) as bar:
             for start, end in pairwise(pauses):
                 if start < progress.step or progress.stopped:
                     continue
-                self._seed(index, start)
+                self._seed(index, start, rank=self._replicas.rank)
                 self._train(stage, range(start, end), batches, state, bar)
                 if end in validations:
                     bar.set_postfix_str(self._validate(stage, evaluated), refresh=False)
                 is_last = end == stage.steps or progress.stopped
-                if path and (is_last or time.monotonic() - saved_at >= CHECKPOINT_SECONDS):
+                if path and is_first and (is_last or time.monotonic() - saved_at >= CHECKPOINT_SECONDS):
                     checkpoint.save(path, state, progress)
                     saved_at = time.monotonic()
         model.load_state_dict(evaluated.state_dict())
@@ -110,14 +117,15 @@ class Loop:
         """Set the progress and the state, from the checkpoint if there is one. Return the batches to come."""
         self.progress = replace(self.progress, earlier_steps=self.progress.total_steps, step=0, stopped=False)
         batches = iter(stage.sampler(np.random.default_rng([self._config.seed, index])))
-        if path and path.exists():
-            saved = checkpoint.Saved(path)
+        self._collect_logged()
+        if saved := checkpoint.load(path, self._replicas):
             self.progress = saved.progress
             log.info("Resuming stage %d at step %d.", index + 1, self.progress.step)
             if self.progress.step < stage.steps:  # First, since the sampler may move the method's state too.
                 deque(islice(batches, self.progress.step), maxlen=0)
             saved.restore(state, self._context.hardware.device)
             state.check()
+            self._context.logged.clear()
         return batches
 
     def _train(
@@ -129,7 +137,8 @@ class Loop:
                 raise UserError("The method's sampler ran out. It must yield batches without end.")
             if self._config.schedule == "cosine":
                 schedule.follow_cosine(state.optimizers, step, stage.steps)
-            losses.append((stage.step or method.step)(self._context.train.batch(rows, step)))
+            batch = self._context.train.batch(self._replicas.share(rows, method.batch_parts), step)
+            losses.append((stage.step or method.step)(batch))
             if self._config.averaging:
                 # A plain mean at first, so that the initial weights do not linger.
                 move_average(average, method.model, min(self._config.averaging, step / (step + 1)))
@@ -137,7 +146,9 @@ class Loop:
             if step in (0, steps[-1]) or state.has_visibly_changed():
                 state.check()
             bar.update()
-        self._account(torch.stack(losses))
+        self._account(self._replicas.mean(torch.stack(losses)))
+        self._collect_logged()
+        self._replicas.reconcile(state.modules)
 
     @property
     def _validation_period(self) -> int:
@@ -158,15 +169,17 @@ class Loop:
             if not math.isfinite(loss):
                 raise self._diverged(f"The loss is {loss}")
 
+    def _collect_logged(self) -> None:
+        for totals in self._replicas.everyones(history.totals(self._context.logged)):
+            history.add_logged(self.progress, totals, self._taken)
+        self._context.logged.clear()
+
     def _validate(self, stage: Stage, model: Classifier) -> str:
         """Add a row to the history, keep the weights if they are the best, and return a summary."""
         progress = self.progress
-        row: dict[str, float] = {"step": progress.total_steps}
-        if progress.loss_steps:
-            row["loss"] = progress.loss_sum / progress.loss_steps
-        progress.loss_sum, progress.loss_steps = 0.0, 0
-        progress.history.append(row)
+        row = history.add_row(progress)
         if not stage.selects:
+            self._observe(progress, None)
             return ""
         logits = self._context.val.outputs(model)
         if not logits.isfinite().all():
@@ -200,27 +213,12 @@ class Loop:
         waited = (progress.total_steps - max(progress.best_step, leader.step)) / self._context.steps_per_epoch
         progress.stopped = patience is not None and waited >= patience
 
-    def _seed(self, *place: int) -> None:
+    def _seed(self, *place: int, rank: int = 0) -> None:
         sequence = np.random.SeedSequence(self._config.seed, spawn_key=place)
-        torch.manual_seed(int(sequence.generate_state(1)[0]))
+        torch.manual_seed(int(sequence.generate_state(rank + 1)[rank]))
 
     def _diverged(self, symptom: str) -> DivergedError:
         return DivergedError(
             f"{symptom} at step {self.progress.total_steps}, so training has stopped. "
             f"Try a learning rate below {self._config.lr:g}, or --precision float32, with another --out."
         )
-
-
-def _progress_bar(index: int, steps: int, done: int) -> tqdm:
-    # A cluster job's log gets the time left too, but seldom enough to stay readable.
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
-        desc=f"stage {index + 1}" if index else "training",
-        total=steps,
-        initial=done,
-        unit="step",
-        smoothing=0.1,
-        mininterval=interval,
-        maxinterval=60,
-        disable=done == steps,
-    )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -52,11 +53,19 @@ class Method:
     not_saved: ClassVar[tuple[str, ...]] = ()
     """Attributes that a resumed run takes as `setup` makes them. Any class in the state may have this."""
 
-    _names: ClassVar[tuple[str, ...]] = ()
+    batch_parts: ClassVar[int] = 1
+    """Its sampler yields this many equal parts, end to end. Each process gets a share of every part."""
 
-    def __init_subclass__(cls, name: str | None = None) -> None:
-        """A data set's presets for "paper NAME" apply to the method of that `name`, and to its subclasses."""
+    _names: ClassVar[tuple[str, ...]] = ()
+    is_distributed: ClassVar[bool] = False
+
+    def __init_subclass__(cls, name: str | None = None, distributed: bool = False) -> None:
+        """A data set's presets for "paper NAME" apply to the method of that `name`, and to its subclasses.
+
+        `distributed` says that it is right when processes share each batch. A subclass must say so anew.
+        """
         cls._names = (*cls._names, name) if name else cls._names
+        cls.is_distributed = distributed
 
     @classmethod
     def preset_keys(cls, preset: str) -> list[str]:
@@ -65,7 +74,8 @@ class Method:
     @classmethod
     def check_fields(cls) -> None:
         own, taken = ({field.name for field in fields(schema)} for schema in (cls, Config))
-        if clash := own & (taken | {*dir(Method), "context", "data", "device", "out", "root", "preset"}):
+        taken |= {*dir(Method), "context", "data", "device", "out", "root", "preset", "log_to"}
+        if clash := own & taken:
             raise UserError(f"{cls.__name__} has a setting named {clash.pop()}, which is taken. Rename it.")
         declared = {
             name for name, kind in inspect.get_annotations(cls).items() if "ClassVar" not in str(kind)
@@ -120,6 +130,11 @@ class Method:
             return descend(Method.loss(self, batch), self.optimizer)
 
         return Stage(self.data.ordinary(), math.ceil(epochs * self.context.steps_per_epoch), False, step)
+
+    def log(self, name: str, value: torch.Tensor | float) -> None:
+        """Add a number to the mean in the next row of `metrics.csv`. It does not wait for the device."""
+        number = value.detach().float().mean() if isinstance(value, torch.Tensor) else float(np.mean(value))
+        self.context.logged.append((name, number))
 
     def group_weights(self) -> dict[str, float]:
         """Logged and plotted at each validation."""

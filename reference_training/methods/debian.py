@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from multiceleba._util.errors import UserError
+from multiceleba.loading.ranks import whole_batch
 from reference_training.config.schema import NonNegative
 from reference_training.data.split import Batch, Sampler, end_to_end
 from reference_training.engine.method import Method, descend
@@ -15,7 +16,7 @@ _EPSILON = 1e-6
 
 
 @dataclass
-class DebiAN(Method, name="debian"):
+class DebiAN(Method, name="debian", distributed=True):
     """Settings of debian."""
 
     balance: NonNegative = 1.0
@@ -23,6 +24,7 @@ class DebiAN(Method, name="debian"):
     two_class_form: bool = False
     """As the authors' code for faces: both classes share one membership, and their penalties are summed."""
 
+    batch_parts = 2
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-4},
         "quick": {"steps": 180, "eval_every": 18},
@@ -44,12 +46,14 @@ class DebiAN(Method, name="debian"):
         with torch.no_grad():
             membership = self.membership(self.discoverer.eval()(images), targets)
         losses = F.cross_entropy(self.model.train()(images), targets, reduction="none")
+        losses, membership, targets = map(whole_batch, (losses, membership, targets))
         split = Subgroups((-losses.detach()).exp(), membership, targets, self.data.num_classes)
         loss = descend((split.weights() * losses).mean(), self.optimizer)
 
         with torch.no_grad():
             confidence = _of_class(self.model.eval()(other_images).softmax(dim=1), other_targets)
         membership = self.membership(self.discoverer.train()(other_images), other_targets)
+        confidence, membership, other_targets = map(whole_batch, (confidence, membership, other_targets))
         split = Subgroups(confidence, membership, other_targets, self.data.num_classes)
         gap, imbalance = split.penalties(summed=self.two_class_form)
         descend(gap + self.balance * imbalance, self.discoverer_optimizer)
@@ -80,7 +84,7 @@ class Subgroups:
 
     def penalties(self, summed: bool) -> tuple[Tensor, Tensor]:
         """For sides that are served alike, and for sides of unequal size: means or sums over classes."""
-        present = (self._sizes > 0) / (1 if summed else (self._sizes > 0).sum())
+        present = self._sizes.sign() / (1 if summed else self._sizes.count_nonzero())
         gap = -(_EPSILON + self._advantage.abs()).log()
         imbalance = -(_EPSILON + (1 - (2 * self._share_inside - 1).abs())).log()
         return present @ gap, present @ imbalance

@@ -20,7 +20,7 @@ Setting = tuple[float, tuple[int, ...]]
 
 
 @dataclass
-class DFR(Method, name="dfr"):
+class DFR(Method, name="dfr", distributed=True):
     """Settings of dfr. The penalty is tuned on validation's worst cell."""
 
     fits: Count = 10

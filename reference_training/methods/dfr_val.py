@@ -11,7 +11,7 @@ from reference_training.parts.sparse_head import standardisation
 
 
 @dataclass
-class DFRValidation(DFR, name="dfr-val"):
+class DFRValidation(DFR, name="dfr-val", distributed=True):
     """Settings of dfr-val. The penalty is tuned on one half of validation against the other."""
 
     fits: Count = 20

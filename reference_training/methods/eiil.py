@@ -12,7 +12,7 @@ from reference_training.methods._robust import Robust
 
 
 @dataclass
-class EIIL(Robust, name="eiil"):
+class EIIL(Robust, name="eiil", distributed=True):
     """Settings of eiil."""
 
     first_epochs: Positive = 1.0

@@ -6,7 +6,7 @@ from reference_training.engine.method import Method
 
 
 @dataclass
-class ERM(Method, name="erm"):
+class ERM(Method, name="erm", distributed=True):
     # The paper exempts ERM from selection by the worst group, which would use bias labels.
     presets = {
         "paper": {"lr": 1e-3, "weight_decay": 1e-4, "select": "last"},

@@ -8,7 +8,7 @@ from reference_training.methods._robust import Robust
 
 
 @dataclass
-class GroupDRO(Robust, name="groupdro"):
+class GroupDRO(Robust, name="groupdro", distributed=True):
     """Settings of groupdro."""
 
     grouping: GroupBy = "cell"

@@ -38,7 +38,9 @@ class HEX(Method, name="hex"):
         grey = self.context.normalisation.undo(batch.images).mean(dim=1, keepdim=True)
         texture = self.texture(F.adaptive_avg_pool2d(grey, min(self.texture_size, grey.shape[-1]))[:, 0])
         # The authors' one layer over both features is the sum of two, of which only the model's has a bias.
-        logits = residual(self.model(batch.images) + texture, texture + self.model.head.bias, self.ridge)
+        both = self.model(batch.images) + texture, texture + self.model.head.bias
+        joint, texture = (logits.to(self.context.hardware.full_device) for logits in both)
+        logits = residual(joint, texture, self.ridge).to(self.device)
         return descend(F.cross_entropy(logits, batch.targets), self.optimizer, self.texture_optimizer)
 
 

@@ -13,7 +13,7 @@ log = logging.getLogger("multiceleba.train")
 
 
 @dataclass
-class JTT(Method, name="jtt"):
+class JTT(Method, name="jtt", distributed=True):
     """Settings of jtt. Mistakes are found in a separate pass, in evaluation mode."""
 
     first_epochs: Positive = 1.0

@@ -13,7 +13,7 @@ from reference_training.parts.difficulty import BiasedTwin
 
 
 @dataclass
-class LfF(Method, name="lff"):
+class LfF(Method, name="lff", distributed=True):
     """Settings of lff, which follows the authors' code."""
 
     gce_q: Fraction = 0.7

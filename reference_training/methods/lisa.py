@@ -14,7 +14,7 @@ from reference_training.engine.method import Method
 
 
 @dataclass
-class LISA(Method, name="lisa"):
+class LISA(Method, name="lisa", distributed=True):
     """Settings of lisa. The network sees batch_size mixed images in a step."""
 
     mixing: Literal["mixup", "cutmix"] = "mixup"
@@ -25,12 +25,13 @@ class LISA(Method, name="lisa"):
     """How often a step pairs images of one class, not images with the same biases."""
 
     uses_bias_labels = True
+    batch_parts = 2
     presets = {"quick": DECAYED_SGD}
     search = {"mixing": ("mixup", "cutmix"), "same_class": (0.25, 0.5, 0.75)}
 
     def setup(self) -> None:
         self.groups = self.data.groups("class-bias")
-        alpha = torch.tensor(self.mix_alpha, device=self.device)
+        alpha = torch.tensor(self.mix_alpha, device=self.context.hardware.full_device)
         self.shares = torch.distributions.Beta(alpha, alpha, validate_args=False)
 
     def sampler(self) -> Sampler:
@@ -61,12 +62,13 @@ class LISA(Method, name="lisa"):
         classes = torch.arange(self.data.num_classes, device=self.device)
         labels = (batch.targets[:, None] == classes).float()
         if self.mixing == "mixup":
-            shares = self.shares.sample((len(first),))
+            shares = self.shares.sample((len(first),)).to(self.device)
             images = torch.lerp(second, first, shares[:, None, None, None])
             return blended_loss(self.model(images), labels[: len(first)], labels[len(first) :], shares)
         pair_of_groups = torch.minimum(*self.groups.of(batch).chunk(2))  # These share a box.
         centres = torch.randint(first.shape[-1], (len(self.groups), 2), device=self.device)
-        boxes = box_masks(first.shape[-1], self.shares.sample((len(self.groups),)), centres)[pair_of_groups]
+        kept = self.shares.sample((len(self.groups),)).to(self.device)
+        boxes = box_masks(first.shape[-1], kept, centres)[pair_of_groups]
         images = torch.cat(
             [torch.where(boxes[:, None], second, first), torch.where(boxes[:, None], first, second)]
         )

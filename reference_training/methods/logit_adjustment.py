@@ -16,7 +16,7 @@ from reference_training.weighting.logit_adjusted import LogitAdjustedLoss
 
 
 @dataclass
-class LogitAdjustment(Method, name="logit-adjustment"):
+class LogitAdjustment(Method, name="logit-adjustment", distributed=True):
     """Settings of logit-adjustment."""
 
     strength: NonNegative = 1.0

@@ -19,7 +19,7 @@ from reference_training.weighting.moo import MOOWeighting, authors_reduction
 
 
 @dataclass
-class MOO(Method, name="moo"):
+class MOO(Method, name="moo", distributed=True):
     """Settings of moo, with the ablations of the paper's Tables 7 to 9."""
 
     rule: WeightRule = "moo"

@@ -10,7 +10,7 @@ from reference_training.engine.method import Method
 
 
 @dataclass
-class SUBG(Method, name="subg"):
+class SUBG(Method, name="subg", distributed=True):
     """Settings of subg. Groups without images do not count as the smallest."""
 
     grouping: GroupBy = "cell"

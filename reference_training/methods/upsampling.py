@@ -8,7 +8,7 @@ from reference_training.engine.method import Method
 
 
 @dataclass
-class Upsampling(Method, name="upsampling"):
+class Upsampling(Method, name="upsampling", distributed=True):
     """Settings of upsampling."""
 
     grouping: GroupBy = "cell"

@@ -11,7 +11,7 @@ from reference_training.engine.method import Method
 
 
 @dataclass
-class Upweighting(Method, name="upweighting"):
+class Upweighting(Method, name="upweighting", distributed=True):
     """Settings of upweighting. The weights average to the number of groups, which scales the gradient."""
 
     grouping: GroupBy = "cell"

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from multiceleba.loading.ranks import whole_batch
 from reference_training.data.split import Batch, Examples
 
 
@@ -28,10 +29,10 @@ class BiasedTwin(nn.Module):
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """The model's weighted loss plus the twin's own."""
         losses, twin_losses = (
-            F.cross_entropy(network(batch.images), batch.targets, reduction="none")
+            whole_batch(F.cross_entropy(network(batch.images), batch.targets, reduction="none"))
             for network in (model, self.network)
         )
-        weights = self.difficulty(batch.rows, twin_losses, losses)
+        weights = self.difficulty(whole_batch(batch.rows), twin_losses, losses)
         return (weights * losses).mean() + generalised_cross_entropy(twin_losses, self._q).mean()
 
 

@@ -29,6 +29,7 @@ class RunFolder:
         self.path = path
         self.checkpoints = path / "checkpoints"
         self.tensorboard = path / "tensorboard"
+        self._logs = [self.tensorboard, path / "wandb"]
         self.scores = path / "scores.json"
         self._record = path / "config.json"
         self._metrics = path / "metrics.csv"
@@ -99,7 +100,8 @@ class RunFolder:
                 yield False
             finally:  # A run that left nothing must not stand in the way of the corrected command.
                 if not any(path.exists() for path in (self._metrics, self.checkpoints, self.scores)):
-                    shutil.rmtree(self.tensorboard, ignore_errors=True)
+                    for logs in self._logs:
+                        shutil.rmtree(logs, ignore_errors=True)
                     self._record.unlink()
                     if earlier:
                         earlier._move_run(self.path)
@@ -150,7 +152,7 @@ class RunFolder:
 
     def _move_run(self, destination: Path) -> None:
         """The lock and the user's own files stay. The record goes last, so no result is left without it."""
-        parts = [self.checkpoints, self.tensorboard, self._metrics, *self._results, self._checksums]
+        parts = [self.checkpoints, *self._logs, self._metrics, *self._results, self._checksums]
         for path in filter(Path.exists, [*parts, self._record]):
             shutil.move(path, destination / path.name)
 

@@ -111,7 +111,8 @@ def _class_order(learnt: Attribute, split: Split) -> list[int]:
 def _logits(model: Classifier, split: Split, record: RunRecord, device: str | None) -> np.ndarray:
     """Precision, memory layout and batches are the run's, since each changes the last digits."""
     precision: Precision = record.settings["precision"] if "bfloat16" in record.hardware else "float32"
-    hardware, batch_size = Hardware.choose(device, precision, False, 0), record.settings["batch_size"]
+    hardware = Hardware.choose(device, precision, False, 0)
+    batch_size = record.settings["batch_size"] // record.world_size
     model.mixed_precision = hardware.bfloat16
     model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -47,7 +47,7 @@ def run_probe(benchmark: Benchmark, device: str | None = None, **settings: Any) 
     val = diagonal.split("val", config.biases)
     predictions = {}
 
-    def observe(progress: Progress, classes: np.ndarray) -> None:
+    def observe(progress: Progress, classes: Any) -> None:
         predictions[progress.total_steps] = classes
 
     hardware = Hardware.choose(device, config.precision, compile=False, steps=0)

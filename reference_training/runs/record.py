@@ -43,6 +43,8 @@ class RunRecord:
     uses_bias_labels: bool
     trains_on_validation: bool
     hardware: str
+    world_size: int = 1
+    """The processes that share each batch. Batch norm and the random draws depend on it."""
     begun_with: tuple[dict[str, str], ...] = ()
     """The other `versions` that trained a part of it, before it was resumed."""
     target: Attribute | None = None
@@ -54,7 +56,7 @@ class RunRecord:
         return Identity(self.input_hashes, self.versions)
 
     def other_settings(self, other: "RunRecord") -> list[str]:
-        ours, theirs = ({"method": r.method} | r.settings for r in (self, other))
+        ours, theirs = ({"method": r.method, "processes": r.world_size} | r.settings for r in (self, other))
         return [f"{key} {ours.get(key)} against {theirs.get(key)}" for key in _differing(ours, theirs)]
 
     def differences(self, other: "RunRecord") -> list[str]:

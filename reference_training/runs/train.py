@@ -3,14 +3,13 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import torch
 
 from multiceleba._util.errors import UserError
@@ -18,6 +17,7 @@ from multiceleba._util.files import PathLike, from_json, to_json, write_atomical
 from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Benchmark
+from multiceleba.loading.ranks import rank, world_size
 from multiceleba.predictions.writing import from_logits, predictions_csv
 from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.report import Report
@@ -30,11 +30,14 @@ from reference_training.engine.context import Context, open_examples, total_step
 from reference_training.engine.hardware import Hardware
 from reference_training.engine.loop import Loop
 from reference_training.engine.method import Method
+from reference_training.engine.replicas import Replicas
 from reference_training.networks.classifier import save_model
 from reference_training.networks.from_user import split_model
 from reference_training.runs.folder import RunFolder
 from reference_training.runs.identity import identify
+from reference_training.runs.launch import check_can_share, check_same_run, together
 from reference_training.runs.record import RunRecord
+from reference_training.runs.trackers import Log, Row, chosen, tracking
 
 log = logging.getLogger("multiceleba.train")
 
@@ -49,6 +52,7 @@ class Run:
     test: Report
 
 
+@together()
 def train(
     method: str | PathLike | type[Method] = "moo",
     preset: str = "paper",
@@ -57,12 +61,14 @@ def train(
     root: PathLike | None = None,
     device: str | None = None,
     compile: bool | None = None,
+    log_to: Log = (),
     tensorboard: bool = False,
     **settings: Any,
 ) -> Run:
     """Train, resume or, if `out` holds this run finished, just return it.
 
     A run of other code or data, or a damaged one, is moved to a sibling folder, and this one trains anew.
+    Under `torchrun`, every process calls this. They share each batch, and all return the run.
 
     Args:
         method: A built-in method's name, a Python file that defines one, or a subclass of `Method`.
@@ -72,7 +78,9 @@ def train(
         root: Where benchmarks are stored.
         device: By default a GPU if there is one.
         compile: Use `torch.compile`. By default only for long runs on a GPU.
-        tensorboard: Also log to TensorBoard, in the run's folder.
+        log_to: "tensorboard", "wandb", "mlflow", a function, or a list of those. Each gets every row of
+            `metrics.csv` as a dict, and then one with the final scores.
+        tensorboard: The same as naming it in `log_to`.
         settings: Any field of `Config` or of the method, such as `seed=1` or `lr=1e-3`. `model` may also
             be a torch module, which is copied and stays as it is.
     """
@@ -85,6 +93,9 @@ def train(
     train_split = benchmark.split("train", config.biases)
     config = replace(config, biases=",".join(train_split.grouping.bias_names))
     check_fit(config, instance, benchmark)
+    check_can_share(config, kind)
+    is_owner = rank() == 0
+    trackers = chosen(log_to) | chosen("tensorboard" if tensorboard else ()) if is_owner else {}
     train_split.images[0]  # Missing images, like the mistakes above, are found before a folder is made.
     hardware = Hardware.choose(device, config.precision, compile, total_steps(config, len(train_split)))
     context = Context.open(benchmark, config, hardware, instance.labelled_splits(), module)
@@ -92,17 +103,23 @@ def train(
     record = _record(instance, preset, context, benchmark)
     place = "" if benchmark.record.name == OFFICIAL else benchmark.record.folder_name
     folder = RunFolder(Path(out or Path("runs", place, f"{record.method}-{preset}-seed{config.seed}")))
-    with folder.claim(record, plain_settings(Config(), kind()), is_named=bool(out)) as is_finished:
-        if is_finished:
+    replicas = Replicas(hardware.device)
+    check_same_run(record, replicas)
+    claim = folder.claim(record, plain_settings(Config(), kind()), is_named=bool(out))
+    with claim if is_owner else nullcontext(False) as is_finished:
+        if replicas.first(is_finished):
             log.info("%s is finished already.", folder.path)
         else:
             log.info(
                 "Training %s on %s (%s) in %s", record.method, benchmark.record.title, hardware, folder.path
             )
-            _complete(instance, context, benchmark, folder, tensorboard)
-        shutil.rmtree(folder.checkpoints, ignore_errors=True)
-        scores = from_json(folder.scores.read_bytes(), dict, folder.scores)
-    return msgspec.convert(scores | {"folder": str(folder.path)}, Run)
+            described = {"method": record.method, "preset": preset, "world_size": record.world_size}
+            with tracking(trackers, folder, described | record.settings) as send:
+                _complete(instance, context, benchmark, folder, send)
+        if is_owner:
+            shutil.rmtree(folder.checkpoints, ignore_errors=True)
+        scores = from_json(folder.scores.read_bytes(), dict, folder.scores) if is_owner else {}
+    return msgspec.convert(replicas.first(scores) | {"folder": str(folder.path)}, Run)
 
 
 def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
@@ -124,32 +141,46 @@ def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
 
 
 def _complete(
-    method: Method, context: Context, benchmark: Benchmark, folder: RunFolder, tensorboard: bool
+    method: Method,
+    context: Context,
+    benchmark: Benchmark,
+    folder: RunFolder,
+    send: Callable[[list[Row]], None],
 ) -> None:
+    """Every rank trains and predicts. Only rank 0 writes."""
     config = context.config
     val, test = (benchmark.split(name, config.biases) for name in ("val", "test"))
-    with _tensorboard(folder.tensorboard if tensorboard else None) as write_row:
 
-        def observe(progress: Progress, _: np.ndarray) -> None:
+    def observe(progress: Progress, *_: Any) -> None:
+        if rank() == 0:
             folder.write_history(progress.history)
-            write_row(progress.history[-1])
+            send(progress.history)
 
-        loop = Loop(method, context, val, observe, folder.checkpoints)
-        try:
-            model = loop.fit()
-        except torch.cuda.OutOfMemoryError:
-            raise UserError("The GPU is out of memory. Lower --batch-size or --resolution.") from None
-    save_model(model, folder.path / MODEL_FILE)
-    folder.write_history(loop.progress.history)
+    loop = Loop(method, context, val, observe, folder.checkpoints)
+    try:
+        model = loop.fit()
+    except torch.cuda.OutOfMemoryError:
+        raise UserError("The GPU is out of memory. Lower --batch-size or --resolution.") from None
+    observe(loop.progress)
+    if rank() == 0:
+        save_model(model, folder.path / MODEL_FILE)
+    unseen = open_examples(test, config, context.hardware, with_bias_labels=False)
+    outputs = context.val.outputs(model), unseen.outputs(model)
+    if rank() > 0:
+        return
+
     title = f"{methods.name_of(type(method))} on {benchmark.record.title}"
     folder.write_plots(loop.progress.history, val.grouping.group_names, title)
-
     scores: dict[str, Any] = {"selected_step": loop.progress.best_step}
-    for split, examples in ((val, context.val), (test, open_examples(test, config, context.hardware, False))):
-        made = from_logits(examples.outputs(model).cpu().numpy())
+    last_row: Row = {"step": loop.progress.total_steps, **scores}
+    for split, logits in zip((val, test), outputs, strict=True):
+        made = from_logits(logits.cpu().numpy())
         write_atomically(folder.predictions(split.name), predictions_csv(split, made.classes, made.scores))
-        scores[split.name] = score(split, [made]).to_dict()
+        report = score(split, [made])
+        scores[split.name] = report.to_dict()
+        last_row |= {f"final/{name}_{split.name}": report[name] for name in report.metrics}
     write_atomically(folder.scores, to_json(scores))
+    send([*loop.progress.history, last_row])
     folder.finish()
 
 
@@ -165,23 +196,6 @@ def _record(method: Method, preset: str, context: Context, benchmark: Benchmark)
         uses_bias_labels=method.uses_bias_labels,
         trains_on_validation=method.trains_on_validation,
         hardware=str(context.hardware),
+        world_size=world_size(),
         versions=identity.versions,
     )
-
-
-@contextmanager
-def _tensorboard(folder: Path | None) -> Iterator[Callable[[dict[str, float]], None]]:
-    if folder is None:
-        yield lambda row: None
-        return
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise UserError("TensorBoard is not installed. Run `pip install tensorboard`.") from None
-
-    def write_row(row: dict[str, float]) -> None:
-        for name in row.keys() - {"step"}:
-            writer.add_scalar(name, row[name], row["step"])
-
-    with SummaryWriter(str(folder)) as writer:
-        yield write_row

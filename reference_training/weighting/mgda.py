@@ -19,7 +19,7 @@ class MGDAWeighting(Weighting):
 
     def apply_rule(self, losses: GroupLosses) -> Tensor:
         gradients = losses.gradients()[losses.present]
-        products = (gradients @ gradients.T).double().cpu()
+        products = (gradients @ gradients.T).cpu().double()
         if products.isfinite().all():  # If not, the loop reports the loss.
             self.weights.zero_()[losses.present] = min_norm_weights(products).to(self.weights)
         return super().apply_rule(losses)

@@ -25,14 +25,19 @@ class State:
         first = Snapshot(roots, None)
         self.origins = first.by_path
         self._paths = {id(value): path for path, value in reversed(self.origins.items())}
-        self.optimizers, self._outline = first.optimizers, self._current_outline()
+        self._take_stock(first)
 
     def snapshot(self) -> "Snapshot":
         return Snapshot(self.roots, self._paths)
 
     def check(self) -> None:
         """Refuse what has appeared since and could not be restored, and find the optimisers anew."""
-        self.optimizers, self._outline = self.snapshot().optimizers, self._current_outline()
+        self._take_stock(self.snapshot())
+
+    def _take_stock(self, snapshot: "Snapshot") -> None:
+        self.optimizers = [value for value in snapshot.objects if isinstance(value, torch.optim.Optimizer)]
+        self.modules = [value for value in snapshot.objects if isinstance(value, torch.nn.Module)]
+        self._outline = self._current_outline()
 
     def has_visibly_changed(self) -> bool:
         """Whether, since the last check, an attribute has come or changed its type, or is a new optimiser."""
@@ -55,10 +60,6 @@ class Snapshot:
         self._numbers: dict[int, int] = {}
         self._in_state_dict = False
         self.roots = {name: self._add(value, name) for name, value in roots.items()}
-
-    @property
-    def optimizers(self) -> list[torch.optim.Optimizer]:
-        return [value for value in self.objects if isinstance(value, torch.optim.Optimizer)]
 
     def _add(self, value: Any, path: str) -> Value:
         if _is_plain(value):
