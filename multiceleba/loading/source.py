@@ -62,7 +62,9 @@ class BatchSource:
         if transform is not None:
             each = ImageTransform(transform, rule, self.size)
             # On a CPU, torch's threads would compete with the workers, which are on the next batch by then.
-            self._workers_finish = device.type == "cpu" and augmentation == Augmentation() and not channels_last
+            self._workers_finish = (
+                device.type == "cpu" and augmentation == Augmentation() and not channels_last
+            )
             if self._workers_finish:
                 fill = partial(_fill_finished, self._cache, each, preprocess)
                 self._workers = Workers(fill, (3, self.size, self.size), np.float32)

@@ -89,9 +89,7 @@ class Context:
 
     def _placed(self, model: Classifier, may_compile: bool) -> Classifier:
         factory = factory_of(model.architecture.model)
-        # With channels last, the `view` that many networks flatten with would fail.
-        layout = torch.preserve_format if factory.is_users else torch.channels_last
-        model.to(self.hardware.device, memory_format=layout)  # type: ignore[call-overload]
+        model.place(self.hardware.device)
         if self.hardware.compile and may_compile:
             model.compile(dynamic=False)
         elif self.hardware.device.type == "cpu" and factory.is_plain_resnet:

@@ -81,6 +81,13 @@ class Classifier(nn.Module):
         self.register_buffer("scale", scale, persistent=False)
         self.register_buffer("shift", shift, persistent=False)
 
+    def place(self, device: torch.device) -> None:
+        """Move it there, in the faster memory layout unless it is a user's, whose `view` might then fail."""
+        layout = (
+            torch.preserve_format if factory_of(self.architecture.model).is_users else torch.channels_last
+        )
+        self.to(device, memory_format=layout)  # type: ignore[call-overload]
+
     def precision(self, device: torch.device) -> AbstractContextManager[Any]:
         return torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
 

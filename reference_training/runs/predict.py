@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from tqdm import tqdm
 
 from multiceleba._util.errors import UserError
@@ -114,7 +113,7 @@ def _logits(model: Classifier, split: Split, record: RunRecord, device: str | No
     hardware = Hardware.choose(device, precision, False, 0)
     batch_size = record.settings["batch_size"] // record.world_size
     model.mixed_precision = hardware.bfloat16
-    model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.place(hardware.device)
 
     benchmark, rule = split.benchmark, model.architecture.inputs
     if benchmark.record.fingerprint != record.fingerprint:

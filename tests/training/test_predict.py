@@ -61,6 +61,21 @@ def test_it_repeats_the_runs_own_files_to_the_digit(small, cli, model, precision
         assert without_names(f"{split}.csv") == (run / f"predictions-{split}.csv").read_text().splitlines()
 
 
+def test_a_users_network_is_named_again(small, cli, cli_error):
+    Path("net.py").write_text(
+        "from torch import nn\n\n"
+        "class Net(nn.Conv2d):\n"
+        "    def forward(self, images):\n"
+        "        return super().forward(images).view(len(images), -1)\n\n"
+        "def make():\n"
+        "    return Net(3, 4, 4, stride=4)\n"
+    )
+    command = ("predict", trained(small, "run", model="net.py:make"), "--out", "p.csv", "--root", small)
+    assert "--model" in cli_error(*command)
+    cli(*command, "--model", "net.py:make")
+    assert without_names("p.csv") == Path("run/predictions-test.csv").read_text().splitlines()
+
+
 def test_its_file_its_table_and_the_run_score_alike(run, small, cli):
     table = predict(run, "p.csv", root=small)
     assert list(table) == ["image_id", "prediction", *PROBABILITIES, "class_name"]
