@@ -19,6 +19,7 @@ def sweep(
     trials: int = 1,
     seeds: int = 3,
     fixed: Annotated[tuple[str, ...], arg(name="set", metavar="NAME=VALUE...")] = (),
+    augment: Annotated[str | None, cli.option("NAME")] = None,
     out: Annotated[Path, cli.option("DIR")] = Path("runs", "sweep"),
     entries: cli.Entries = None,
     devices: Annotated[str, cli.option("A,B", "every GPU, else cpu")] = "",
@@ -40,6 +41,7 @@ def sweep(
         trials: Settings to try for each method: the preset's, then its recipes and search ranges.
         seeds: Seeds for the chosen settings. An entry needs three.
         fixed: Settings for every run, such as steps=200 model=resnet50. These are not searched.
+        augment: For every run: randaugment, trivialaugment, colorjitter or FILE.py:FUNCTION.
         out: The folder of runs. The same command goes on where it stopped.
         devices: Run one job at a time on each of these.
         slurm: Submit the jobs to Slurm, and wait for them.
@@ -61,6 +63,7 @@ def sweep(
     if min(trials, seeds) < 1:
         raise UserError("--trials and --seeds must be at least 1.")
     built, settings = store.load(benchmark, root), _settings(fixed)
+    settings |= {"augment": augment} if augment else {}
     data_set = built.record.data_set
     settings = plan.table_settings(table, data_set) | settings
     test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))

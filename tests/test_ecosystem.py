@@ -1,5 +1,6 @@
 """The adapter and the exports, against the real packages that read them."""
 
+import pickle
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -54,9 +55,31 @@ def test_wilds_loaders_and_grouper_accept_the_adapter(toy_root, monkeypatch):
     assert "synthetic" in text
 
 
+@pytest.mark.skipif(not find_spec("wilds"), reason="needs `pip install --no-deps wilds`")
+def test_wilds_own_subsets_and_transforms_find_what_they_read(toy_root, monkeypatch):
+    monkeypatch.setitem(sys.modules, "outdated", SimpleNamespace(check_outdated=lambda *_: (False, "")))
+    from wilds.common.data_loaders import get_eval_loader
+    from wilds.datasets.wilds_dataset import WILDSSubset
+
+    dataset, ours = WildsDataset(toy_root, benchmark="toy"), MultiCelebA(toy_root, "val", benchmark="toy")
+    val = pickle.loads(pickle.dumps(dataset.get_subset("val")))
+    assert dataset.original_resolution == val.original_resolution == (178, 218)
+    assert np.array_equal(dataset.get_input(val.indices[3]), ours[3][0])
+    square = transforms.Compose(
+        [transforms.CenterCrop(min(dataset.original_resolution)), transforms.ToTensor()]
+    )
+    for subset in (WILDSSubset(dataset, val.indices[:5], square), WILDSSubset(val, np.arange(5), square)):
+        ((images, targets, metadata),) = get_eval_loader("standard", subset, 5)
+        assert images.shape == (5, 3, 178, 178)
+        assert targets.tolist() == subset.y_array.tolist() == ours.metadata["target"][:5].tolist()
+        assert subset.split_array.tolist() == [subset.split_dict["val"]] * 5
+        assert (subset.n_classes, subset.y_size, subset.metadata_fields) == (2, 1, ["gender", "age", "y"])
+        assert subset.eval(targets, targets, metadata)[0]["acc_avg"] == 1
+
+
 def test_subpopbench(export):
     export("subpopbench")
-    table, val = pd.read_csv("out/metadata.csv"), MultiCelebA(split="val", benchmark="tiny").metadata
+    table, val = pd.read_csv("out/metadata_celeba.csv"), MultiCelebA(split="val", benchmark="tiny").metadata
     assert list(table) == ["id", "filename", "split", "y", "a"]
     rows = table[table["split"] == 1]
     assert rows[["filename", "y"]].to_numpy().tolist() == val[["image_id", "target"]].to_numpy().tolist()

@@ -8,6 +8,9 @@ import pandas as pd
 from multiceleba._util.delimited import inert_path
 from multiceleba.benchmark.benchmark import Split
 
+# Their loaders open these two by name. Most of the others open metadata.csv.
+_SUFFIXES = {"multiceleba": "_celeba", "celeba": "_celeba", "waterbirds": "_waterbirds"}
+
 
 def write(splits: list[Split], folder: Path) -> None:
     """`a` packs the bias values, the first varying slowest. Names are relative to the unpacked images."""
@@ -23,4 +26,5 @@ def write(splits: list[Split], folder: Path) -> None:
         )
         for split in splits
     ]
-    pd.concat(parts, ignore_index=True).to_csv(folder / "metadata.csv", index_label="id", lineterminator="\n")
+    name = f"metadata{_SUFFIXES.get(splits[0].benchmark.record.data_set or '', '')}.csv"
+    pd.concat(parts, ignore_index=True).to_csv(folder / name, index_label="id", lineterminator="\n")

@@ -11,11 +11,11 @@ import torch
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.meta import Meta
+from multiceleba.loading.pipelines import Transform
 from multiceleba.loading.pixels import decoding_threads
 from multiceleba.loading.read_order import ReadOrder
 from multiceleba.loading.sampling import EpochSampler
 from multiceleba.loading.source import BatchSource, to_device
-from multiceleba.loading.transform import Transform, find_transform
 
 _FETCHED_PER_THREAD = 64
 
@@ -44,7 +44,7 @@ class Loader:
         self._read_order = read_order
         self._has_started = False
         self._seed, self._epoch = seed, 0
-        self._source = BatchSource(split, size, torch.device(device), transform=find_transform(augment))
+        self._source = BatchSource(split, size, torch.device(device), transform=augment)
 
     def __len__(self) -> int:
         whole, rest = divmod(len(cast(Sized, self.sampler)), self.batch_size)

@@ -17,7 +17,7 @@ from multiceleba.loading import ranks
 from multiceleba.loading.augment import Augmentation
 from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
 from multiceleba.loading.preprocess import PixelsToImages
-from multiceleba.loading.transform import ImageTransform, Transform
+from multiceleba.loading.transform import ImageTransform, Transform, find_transform
 from multiceleba.loading.workers import Workers
 from multiceleba.sources.images import ImageArray
 
@@ -42,7 +42,7 @@ class BatchSource:
         device: torch.device,
         augmentation: Augmentation = Augmentation(),  # noqa: B008
         *,
-        transform: Transform | None = None,
+        transform: str | Transform | None = None,
         resident: bool = False,
         cached: bool = True,
         channels_last: bool = False,
@@ -60,7 +60,7 @@ class BatchSource:
         self._workers: Workers | None = None
         self._workers_finish = False
         if transform is not None:
-            each = ImageTransform(transform, rule, self.size)
+            each = ImageTransform(find_transform(transform), rule, self.size)
             # On a CPU, torch's threads would compete with the workers, which are on the next batch by then.
             self._workers_finish = (
                 device.type == "cpu" and augmentation == Augmentation() and not channels_last

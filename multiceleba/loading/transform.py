@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from multiceleba._util.errors import UserError
+from multiceleba._util.user_files import load_function, names_function
 from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.pipelines import Transform, named, own_steps
 from multiceleba.loading.preprocess import Normalisation, enlarged
@@ -20,13 +21,12 @@ _TRIALS = 64  # A step that needs a tensor, such as RandomErasing, may act on on
 _OVERSHOOT = 0.5  # Noise and bicubic filters go a little beyond 0 and 1. Normalising goes much further.
 
 
-def find_transform(augment: str | Transform | None) -> Transform | None:
+def find_transform(augment: str | Transform) -> Transform:
+    """From a name, `file.py:function`, or a callable. A function without parameters makes the transform."""
     if isinstance(augment, str):
-        return named(augment)
+        augment = load_function(augment) if names_function(augment) else named(augment)
     if inspect.isfunction(augment) and not inspect.signature(augment).parameters:
         augment = augment()  # type: ignore[call-arg]
-    elif augment is None:
-        return None
     if not callable(augment) or isinstance(augment, type):
         raise UserError(
             f"The augmentation is {augment!r}. Give a name, or what takes an image and returns one, "
@@ -78,7 +78,7 @@ class ImageTransform:
             except Exception as error:
                 errors.append(error)
             else:
-                return form, [self._pixels(output)[::7, ::7].ravel() for output in outputs]
+                return form, [self._pixels(output)[::7].ravel() for output in outputs]
         raise _failure(*errors[:2]) from errors[0]
 
     def _apply(self, image: Any, seed: int) -> Any:

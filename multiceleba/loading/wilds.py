@@ -6,26 +6,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from torch.utils.data import Dataset
 
 from multiceleba._util.errors import UserError
-from multiceleba._util.files import PathLike
+from multiceleba._util.files import PathLike, resolve_root
 from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Biases
-from multiceleba.benchmark.splits import SPLITS
+from multiceleba.benchmark.splits import SPLITS, TRAIN
+from multiceleba.loading.plain_shuffle import PlainShuffleAlarm
 from multiceleba.scoring.metrics import cell_weights, metric_value, train_cell_sizes
 
 Item = tuple[Any, torch.Tensor, torch.Tensor]
 
 
-class WildsDataset(Dataset[Item]):
-    """All three splits, as `wilds.get_dataset` returns them. The metadata is each bias's value, then `y`."""
+class _Items(Dataset[Item]):
+    def __getattr__(self, name: str) -> Any:
+        """WILDS' own subsets read their parent's attributes with a leading underscore."""
+        return object.__getattribute__(self, name.removeprefix("_"))
 
-    collate = None
-    is_classification = True
-    is_detection = False
-    y_size = 1
+
+class WildsDataset(_Items):
+    """All three splits, as `wilds.get_dataset` returns them. The metadata is each bias's value, then `y`."""
 
     def __init__(
         self, root: PathLike | None = None, biases: Biases = None, *, benchmark: str = OFFICIAL
@@ -35,6 +38,8 @@ class WildsDataset(Dataset[Item]):
         self._grouping = grouping = self._splits[0].grouping
         self._starts = np.cumsum([0, *map(len, self._splits)])
         self.dataset_name = built.record.name
+        self.data_dir, self.split_scheme, self.version = str(resolve_root(root)), "official", None
+        self.is_classification, self.is_detection, self.y_size, self.collate = True, False, 1, None
         self.n_classes = grouping.num_classes
         self.split_dict = {name: code for code, name in enumerate(SPLITS)}
         self.split_names = dict(zip(SPLITS, ("Train", "Validation", "Test"), strict=True))
@@ -48,18 +53,27 @@ class WildsDataset(Dataset[Item]):
             np.vstack([np.c_[s.bias_values, s.targets] for s in self._splits])
         )
         self.y_array = self.metadata_array[:, -1]
+        cure = "Give the training subset's DataLoader `sampler=MultiCelebA(split='train').sampler()`."
+        self._alarm = PlainShuffleAlarm(self._splits[0], cure)
+
+    @property
+    def original_resolution(self) -> tuple[int, int]:
+        """Width and height. WILDS crops the centre unless they are equal, and resizes by them."""
+        rule = self._splits[0].benchmark.record.preprocessing
+        return self.get_input(0).size if rule.crop else (rule.size, rule.size)
 
     def __len__(self) -> int:
         return len(self.y_array)
 
     def __getitem__(self, index: int) -> Item:
+        return self.get_input(index), self.y_array[index], self.metadata_array[index]
+
+    def get_input(self, index: int) -> Image.Image:
         index = range(len(self))[index]
         code = self.split_array[index]
-        return (
-            self._splits[code].images[index - self._starts[code]],
-            self.y_array[index],
-            self.metadata_array[index],
-        )
+        if code == TRAIN:
+            self._alarm.note(index)
+        return self._splits[code].images[index - self._starts[code]]
 
     def get_subset(
         self, split: str, frac: float = 1.0, transform: Callable[[Any], Any] | None = None
@@ -104,7 +118,7 @@ class WildsDataset(Dataset[Item]):
         return results, "\n".join(lines) + "\n"
 
 
-class WildsSubset(Dataset[Item]):
+class WildsSubset(_Items):
     """Some items of a `WildsDataset`, whose other attributes it shares."""
 
     def __init__(
@@ -112,9 +126,13 @@ class WildsSubset(Dataset[Item]):
     ) -> None:
         vars(self).update({name: value for name, value in vars(dataset).items() if not name.startswith("_")})
         self.dataset, self.indices, self.transform = dataset, indices, transform
-        self.collate, self.eval = dataset.collate, dataset.eval
+        self.eval = dataset.eval
         self.split_array = dataset.split_array[indices]
         self.metadata_array, self.y_array = dataset.metadata_array[indices], dataset.y_array[indices]
+
+    @property
+    def original_resolution(self) -> tuple[int, int]:
+        return self.dataset.original_resolution
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -1,7 +1,7 @@
 """From a method, a preset and overrides to checked settings."""
 
 import os
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from multiceleba._util.errors import UserError, unknown_name
 from multiceleba._util.names import listed
 from multiceleba.datasets import published
+from reference_training.config.augment import augment_setting
 from reference_training.config.schema import PRESETS, Config
 
 M = TypeVar("M")
@@ -26,6 +27,7 @@ def resolve(
     values = layered(preset, kind.presets.get(preset, {}), *by_data_set, overrides)
     if unknown := sorted(values.keys() - shared - own):
         raise unknown_name(f"setting of {method.__name__}", unknown[0], sorted(shared | own))
+    augment = augment_setting(values.pop("augment", None))
     try:  # Not strict, so that text is read as each setting's own type.
         config = msgspec.convert(
             {name: values[name] for name in shared & values.keys()}, Config, strict=False
@@ -35,7 +37,7 @@ def resolve(
         raise UserError(f"A setting is wrong: {str(error).replace('$.', '')}") from None
     if (config.epochs is None) == (config.steps is None):
         raise UserError("Give the length of training as either epochs or steps.")
-    return config, instance
+    return replace(config, augment=augment), instance
 
 
 def plain_settings(config: Config, method: Any) -> dict[str, Any]:

@@ -68,6 +68,8 @@ class Config:
     """Move training images by up to this many pixels."""
     crop_area: Share = 1.0
     """Train on random boxes of at least this share of the area, resized. 1: none."""
+    augment: str | None = None
+    """randaugment, trivialaugment, colorjitter or FILE.py:FUNCTION, for each training image."""
 
     select: Literal["worst", "unbiased", "indist", "accuracy", "last"] = "worst"
     """The validation metric that chooses the weights to keep."""

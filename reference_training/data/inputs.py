@@ -26,6 +26,7 @@ def open_inputs(split: Split, config: Config, device: torch.device, compile: boo
         config.resolution,
         device,
         Augmentation(config.flip, config.shift, config.crop_area),
+        transform=getattr(config.augment, "transform", config.augment),
         resident=True,
         channels_last=True,
         compile=compile and device.type == "cuda",

@@ -4,9 +4,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from multiceleba._util import user_files
 from multiceleba._util.errors import UserError, unknown_name
 from multiceleba._util.names import module_summaries
-from reference_training.user_code import files as user_files
 
 if TYPE_CHECKING:
     from reference_training.engine.method import Method

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from multiceleba._util.user_files import FUNCTION_NAME, without_folder
 from reference_training.config.schema import Config
-from reference_training.user_code.files import FUNCTION_NAME, without_folder
 
 if TYPE_CHECKING:
     from torch import nn

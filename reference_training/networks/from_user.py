@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from multiceleba._util.errors import UserError
+from multiceleba._util.user_files import load_function, names_function
 from reference_training.networks import hub
 from reference_training.networks.factories import Request
 from reference_training.networks.pooling import Pooled, trial_images, with_width
 from reference_training.networks.tensor_files import packed
-from reference_training.user_code.files import load_function, names_function
 
 
 def split_model(settings: dict[str, Any]) -> tuple[dict[str, Any], nn.Module | None]:

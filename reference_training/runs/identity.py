@@ -13,14 +13,21 @@ import torch
 
 from multiceleba import __version__
 from multiceleba._util.files import existing
+from multiceleba._util.user_files import OWN_PACKAGES, function_digest, names_function, reach_of
 from multiceleba.benchmark.benchmark import Benchmark
 from reference_training.config.schema import Config
 from reference_training.engine.method import Method
 from reference_training.networks import hub
 from reference_training.networks.factories import Request, factory_of, make_backbone
 from reference_training.networks.from_user import named_by_user
-from reference_training.runs.record import LOCAL_NETWORK, METHOD_FILE, NETWORK, UNKNOWN, Identity
-from reference_training.user_code.files import OWN_PACKAGES, function_digest, names_function, reach_of
+from reference_training.runs.record import (
+    AUGMENTATION,
+    LOCAL_NETWORK,
+    METHOD_FILE,
+    NETWORK,
+    UNKNOWN,
+    Identity,
+)
 from reference_training.user_code.live import live_digest
 
 _LIBRARIES = {name: name for name in ("torch", "torchvision", "timm", "numpy", "pandas")} | {
@@ -35,6 +42,13 @@ def identify(method: type, config: Config, benchmark: Benchmark, given: Any = No
         size = config.resolution or benchmark.record.preprocessing.size
         digest, libraries = _network(config, size, given)
         hashes[LOCAL_NETWORK if hub.is_local(config.model) else NETWORK] = digest or UNKNOWN
+        packages |= libraries
+    transform = getattr(config.augment, "transform", None)
+    if transform is not None or names_function(config.augment or ""):
+        digest, libraries = (
+            function_digest(str(config.augment)) if transform is None else live_digest(transform)
+        )
+        hashes[AUGMENTATION] = digest or UNKNOWN
         packages |= libraries
     hashes["data"] = benchmark.state
     if config.weights:

@@ -9,6 +9,7 @@ FORMAT_VERSION = 2
 UNKNOWN = "unknown"
 """In place of a hash. No run with it is ever reused."""
 METHOD_FILE = "method's code"
+AUGMENTATION = "augmentation's code"
 NETWORK, LOCAL_NETWORK = "network", "network from a folder"
 
 

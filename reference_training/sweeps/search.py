@@ -85,7 +85,7 @@ class Sweep:
         """Its folder is named by all that decides its result, so tables share runs."""
         kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.record.name}
         config, method = variant.resolved(self.preset, settings, self.benchmark.record.data_set)
-        key = variant.method, config.model, config.resolution, config.weights
+        key = variant.method, config.model, config.resolution, config.weights, config.augment
         if key not in self._identities:  # Once, so that an edit meanwhile cannot mix two versions' runs.
             self._identities[key] = identify(kind, config, self.benchmark), list(sys.path)
         identity, import_path = self._identities[key]

@@ -1,1 +1,1 @@
-"""Loading a user's Python files, and telling when their code has changed."""
+"""Telling when a user's code in memory has changed."""

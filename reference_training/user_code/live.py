@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from reference_training.user_code.files import HIDDEN_IMPORT, is_users
+from multiceleba._util.user_files import HIDDEN_IMPORT, is_users
 
 
 def live_digest(value: Any) -> tuple[str | None, set[str]]:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from multiceleba._util import user_files
 from reference_training import Method, methods
 from reference_training.runs.identity import user_code
 from reference_training.runs.record import UNKNOWN
-from reference_training.user_code import files as user_files
 
 HEAD = "from reference_training import Method\n"
 SCRIPT = f"""{HEAD}import functools, logging, torch

@@ -15,12 +15,12 @@ import torchvision
 from torch import nn
 
 from multiceleba import MultiCelebA, UserError
+from multiceleba._util.user_files import load_function
 from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Preprocessing
 from reference_training import load_model, train
 from reference_training.networks.classifier import Architecture, Classifier
 from reference_training.runs.submission import describe_runs
-from reference_training.user_code.files import load_function
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
 TINY = {"resolution": 8, "batch_size": 8, "steps": 4, "eval_every": 2, "select": "last", "lr": 0.01}

@@ -12,13 +12,15 @@ from pathlib import Path
 
 import filelock
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from torchvision.transforms import v2
 
 from multiceleba import UserError
 from multiceleba.benchmark import store
-from reference_training import Method, train
+from reference_training import Method, load_model, train
 from reference_training.engine import loop
 from reference_training.networks.tensor_files import read_tensors, write_tensors
 from reference_training.runs import identity
@@ -61,7 +63,7 @@ def flip(path, place):
     Path(path).write_bytes(data)
 
 
-def interrupt(monkeypatch):
+def interrupt(monkeypatch, *method, **changes):
     save = loop.checkpoint.save
 
     def save_and_stop(*arguments):
@@ -72,7 +74,7 @@ def interrupt(monkeypatch):
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
         patch.setattr(loop.checkpoint, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
-            run()
+            run(*method, **changes)
 
 
 CHANGES = {
@@ -205,3 +207,47 @@ def test_a_killed_sweep_takes_its_job_with_it():
         sweep.send_signal(signal.SIGKILL)  # It cannot be caught, so it stands for every other end.
     with filelock.FileLock(logs[0].with_name(".lock"), timeout=10):
         assert not logs[0].with_name("scores.json").exists()
+
+
+AUGMENTATION = """import helper, random
+def darken(image):
+    return image.point(lambda value: value - random.randrange(100) * helper.GOAL)
+"""
+
+
+def weights(folder):
+    return Path(folder, "model.safetensors").read_bytes()
+
+
+def test_an_augmented_run_resumes_exactly_and_follows_edits_to_its_code(monkeypatch):
+    Path("aug.py").write_text(AUGMENTATION)
+    mine = {"augment": f"{Path.cwd()}/aug.py:darken", "shift": 1}
+    run("erm", out="unbroken", **mine)
+    interrupt(monkeypatch, "erm", **mine)
+    assert weights(run("erm", **mine).folder) == weights("unbroken")
+    Path("helper.py").write_text("GOAL = 0")
+    assert weights(run("erm", **mine).folder) != weights("unbroken")
+    described = describe_runs([Path("run")], store.load("folder", ".").record)[0]
+    assert described["settings"]["augment"] == "aug.py:darken"
+    assert "code" not in described
+    Path("aug.py").unlink()
+    assert load_model("run").architecture.model == "mlp"
+
+
+def test_a_callable_augments_only_training_batches_and_is_part_of_the_identity(caplog):
+    def filled(value):
+        return v2.Compose([v2.RandAugment(), lambda image: image.point(lambda _: value)])
+
+    white = weights(run("erm", augment=filled(255)).folder)
+    assert pd.read_csv("run/predictions-test.csv")["prob_0"].nunique() > 1
+    with caplog.at_level(logging.INFO):
+        run("erm", augment=filled(255))
+    assert "finished already" in caplog.text
+    assert weights(run("erm", augment=filled(0)).folder) != white
+
+
+def test_a_sweep_takes_an_augmentation_in_any_spelling(cli, jobs_run):
+    for spelling in ("colour-jitter", "ColorJitter"):
+        cli(*SWEEP, "--augment", spelling)
+    (entry,) = Path("entries").glob("*/entry.json")
+    assert (len(jobs_run), json.loads(entry.read_text())["settings"]["augment"]) == (3, "colorjitter")
