@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.user_files import load_function, names_function
@@ -42,10 +43,12 @@ def users_network(name: str, request: Request) -> tuple[nn.Module, int]:
         network = copy.deepcopy(original).to("cpu").float()
     except Exception as error:  # It is anyone's code.
         raise _uncopyable(name, error) from error
+    if not all(parameter.is_leaf for parameter in network.parameters()):
+        raise UserError(f"A copy of {name} cannot be trained, as with TorchScript. Pass the plain module.")
     # On loading there is a blueprint, and the model file has the normalisation.
     backbone = Pooled(network, _normalisation(network) if request.blueprint is None else {}, blueprint={})
-    _refuse_shared_layers(backbone, original, name, request.size)
-    return with_width(backbone, name, request.size)
+    with _OriginalUntouched(original, name):
+        return with_width(backbone, name, request.size)
 
 
 def _normalisation(network: Any) -> dict[str, Any]:
@@ -77,22 +80,21 @@ def _made_by(function: Callable[[], Any], name: str) -> nn.Module:
     return network
 
 
-def _refuse_shared_layers(backbone: nn.Module, original: nn.Module, name: str, size: int) -> None:
-    """A copy shares functions with its original, and so every layer that they have captured."""
+class _OriginalUntouched(TorchFunctionMode):
+    """A copy shares functions with its original, and so every layer and weight that they have captured."""
 
-    def refuse(*_: Any) -> None:
-        raise UserError(
-            f"A copy of {name} still runs the original's layers, so it could not be trained or saved. "
-            "Replace the lambda or closure that holds them by a method or a module."
-        )
+    def __init__(self, original: nn.Module, name: str) -> None:
+        super().__init__()
+        self._name = name
+        self._tensors = {id(tensor) for tensor in (*original.parameters(), *original.buffers())}
 
-    layers = [layer for layer in original.modules() if not isinstance(layer, torch.jit.ScriptModule)]
-    hooks = [layer.register_forward_pre_hook(refuse, prepend=True) for layer in layers]
-    try:
-        with_width(backbone, name, size)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._tensors.intersection(map(id, (*args, *(kwargs or {}).values()))):
+            raise UserError(
+                f"A copy of {self._name} still uses the original's weights, so it could not be trained or "
+                "saved. Replace the lambda or closure that holds them by a method or a module."
+            )
+        return function(*args, **kwargs or {})
 
 
 def refuse_unsavable(name: str, request: Request) -> None:

@@ -26,9 +26,8 @@ class Pooled(nn.Module):
         self.pretrained_cfg = {name: normalisation[name] for name in ("mean", "std") if name in normalisation}
         self.blueprint = blueprint
         # Without it, transformers' models with learnt positions take only the size of their pretraining.
-        self._options = dict.fromkeys(
-            inspect.signature(network.forward).parameters.keys() & {"interpolate_pos_encoding"}, True
-        )
+        takes = inspect.signature(network.forward).parameters if hasattr(network, "name_or_path") else ()
+        self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
 
     def forward(self, images: Tensor) -> Tensor:
         # The trainer keeps channels last in memory, on which a network's `view` would fail.

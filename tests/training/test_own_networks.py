@@ -18,7 +18,7 @@ from multiceleba import MultiCelebA, UserError
 from multiceleba._util.user_files import load_function
 from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Preprocessing
-from reference_training import load_model, train
+from reference_training import load_model, predict, train
 from reference_training.networks.classifier import Architecture, Classifier
 from reference_training.runs.submission import describe_runs
 
@@ -130,6 +130,15 @@ def test_a_function_is_run_only_when_the_user_names_it():
         assert_repeats_its_predictions(load_model("run", model=named))
 
 
+def test_predict_takes_a_network_that_flattens_with_view():
+    run()
+    again, stored = (
+        predict("run", root=".", model="private/net.py:make"),
+        pd.read_csv("run/predictions-test.csv"),
+    )
+    assert again["prob_1"].tolist() == pytest.approx(stored["prob_1"].tolist(), abs=1e-7)
+
+
 def test_another_network_is_refused_on_loading():
     run(small_net())
     assert_repeats_its_predictions(load_model("run", model=small_net(seed=1)))
@@ -147,7 +156,7 @@ def test_training_leaves_the_users_module_alone(method):
     before = copy.deepcopy(network.state_dict())
     run(network, method)
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
-    assert (network.training, network[0].weight.grad, network[0]._forward_pre_hooks) == (False, None, {})
+    assert (network.training, network[0].weight.grad) == (False, None)
     model = load_model("run", model=network)
     assert_repeats_its_predictions(model)
     assert not torch.equal(model.backbones()[0].network[0].weight, network[0].weight)
@@ -198,7 +207,7 @@ class WithExtraState(nn.Flatten):
     [
         (Odd("lock"), "cannot be copied"),
         (Odd("history"), "cannot be copied"),
-        (Odd("closure"), "still runs the original's layers"),
+        (Odd("closure"), "still uses the original's weights"),
         (WithExtraState(), "cannot be saved"),
         (nn.Linear(5, 2), "cannot take 8 pixels"),
         (Returning(lambda x: (x, x)), "not clear which part"),
