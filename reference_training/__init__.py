@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from multiceleba.loading.ranks import whole_batch
     from reference_training.data.split import Batch
     from reference_training.engine.method import Method, Stage, descend
     from reference_training.engine.schedule import unscheduled
@@ -26,6 +27,7 @@ __all__ = [
     "predict",
     "train",
     "unscheduled",
+    "whole_batch",
 ]
 _MODULES = {
     "Batch": "data.split",
@@ -39,6 +41,7 @@ _MODULES = {
     "predict": "runs.predict",
     "train": "runs.train",
     "unscheduled": "engine.schedule",
+    "whole_batch": "data.split",
 }
 
 

@@ -110,6 +110,11 @@ def tiny_copy(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_root(tiny_copy, tmp_path_factory):
+    return _built(tmp_path_factory, BuildRequest(source=tiny_copy, name="toy", guiding="0.6"))
+
+
+@pytest.fixture(scope="session")
 def expected():
     """Counts, hashes and scores from the official labels, which the authors' code also gives."""
     return json.loads((Path(__file__).parent / "expected" / "multiceleba.json").read_text())

@@ -120,7 +120,7 @@ class BatchSource:
             multiprocessing_context="fork" if forks else None,
             generator=torch.Generator(),  # Leaves the run's own random numbers alone.
         )
-        bar = tqdm(decoded, "decoding", leave=False, delay=2, disable=None)
+        bar = tqdm(decoded, "decoding", leave=False, delay=2, disable=True if ranks.rank() else None)
         for place, chunk in zip(pixels.split(_DECODE_CHUNK), bar, strict=True):
             if isinstance(chunk, UserError):
                 raise chunk

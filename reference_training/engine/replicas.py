@@ -60,14 +60,15 @@ class Replicas:
         for tensor in _tensors(modules, "parameters", "buffers") if self.count > 1 else ():
             shared = tensor.to(self._device).clone(memory_format=torch.contiguous_format)
             distributed.broadcast(shared, 0)
-            tensor.copy_(shared)
+            if not torch.equal(tensor, shared.to(tensor.device)):  # An expanded tensor cannot be written to.
+                tensor.copy_(shared)
 
     @torch.no_grad()
     def reconcile(self, modules: list[nn.Module]) -> None:
         """Average what each rank has learnt from its share alone, such as batch norm's statistics."""
         if self.count == 1:
             return
-        if buffers := list(_tensors(modules, "buffers")):
+        if buffers := [buffer for buffer in _tensors(modules, "buffers") if buffer.is_floating_point()]:
             self._average(buffers, torch.float64)  # Wide enough that equal values stay as they are.
         norms = torch.stack([p.float().norm().to(self._device) for p in _tensors(modules, "parameters")])
         by_rank = whole_batch(norms[None])
@@ -112,6 +113,5 @@ class Replicas:
 
 
 def _tensors(modules: Iterable[nn.Module], *kinds: str) -> Iterator[Tensor]:
-    """The modules' own, of floating point."""
     found = (tensor for module in modules for kind in kinds for tensor in getattr(module, kind)(False))
-    return (t for t in found if t.is_floating_point() and not nn.parameter.is_lazy(t))
+    return (tensor for tensor in found if not nn.parameter.is_lazy(tensor))

@@ -11,8 +11,7 @@ import torch
 from torch import nn
 
 from multiceleba import UserError
-from multiceleba.loading.ranks import whole_batch
-from reference_training import Method, train
+from reference_training import Method, train, whole_batch
 from reference_training.engine import loop
 from reference_training.methods.debian import DebiAN
 from reference_training.methods.lff import LfF
@@ -56,6 +55,7 @@ class Normed(Method, distributed=True):
         self.extra = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(100), nn.Linear(100, 2))
         self.skipped, self.unused = nn.Linear(2, 2), nn.Linear(2, 2)
         nn.init.constant_(self.unused.weight, 1 + RANK)
+        self.unused.register_buffer("order", torch.arange(3).roll(RANK))
         self.others = self.context.new_optimizer(nn.ModuleList([self.extra, self.skipped, self.unused]))
 
     def step(self, batch):

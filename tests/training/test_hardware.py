@@ -1,6 +1,5 @@
 """Which device is chosen, and what Apple's GPU could not run. The meta device stands in for it."""
 
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from multiceleba import UserError
+from multiceleba.benchmark import store
 from reference_training import methods
 from reference_training.config.resolve import resolve
 from reference_training.engine import hardware
@@ -69,15 +69,15 @@ def test_the_stand_in_refuses_float64():
         torch.from_numpy(np.ones(2)).to(META)
 
 
-# The others select rows by values, which the stand-in does not have.
 @pytest.mark.parametrize("name", sorted(methods.summaries()))
-def test_no_method_puts_float64_on_apples_gpu(name, toy, monkeypatch):
+def test_no_method_puts_float64_on_apples_gpu(name, tiny_root, monkeypatch):
     monkeypatch.setattr(Hardware, "full_device", CPU)
-    small = {"model": "mlp", "resolution": 8, "batch_size": 16, "crop_area": 0.8} | BRIEF.get(name, {})
+    monkeypatch.setattr("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True, raising=False)
+    small = {"model": "mlp", "resolution": 8, "batch_size": 64, "crop_area": 0.8} | BRIEF.get(name, {})
     config, method = resolve(methods.find(name), "quick", small)
-    few = replace(toy, table=toy.table[toy.table.index % 12 == 0])
+    toy = store.load("toy", tiny_root)
     with LikeApples():
-        method.start(Context.open(few, config, Hardware(META), method.labelled_splits()))
+        method.start(Context.open(toy, config, Hardware(META), method.labelled_splits()))
         for stage in method.stages():
             for rows in islice(stage.sampler(np.random.default_rng(0)), min(1, stage.steps)):
                 assert (stage.step or method.step)(method.data.batch(rows, 0)).is_meta

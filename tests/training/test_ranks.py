@@ -12,9 +12,6 @@ import pytest
 import torch
 
 from multiceleba import UserError
-from multiceleba.benchmark import store
-from multiceleba.datasets import building
-from multiceleba.datasets.request import BuildRequest
 from reference_training import predict, train
 from tests.training import on_ranks
 from tests.training.rig import close
@@ -54,16 +51,9 @@ def ended(process, succeeds=True):
 
 
 @pytest.fixture(scope="module")
-def root(tiny_copy, tmp_path_factory):
-    root = tmp_path_factory.mktemp("root")
-    store.save(building.build(BuildRequest(source=tiny_copy, name="toy", guiding="0.6"), root), root)
-    return root
-
-
-@pytest.fixture(scope="module")
-def launch(tmp_path_factory, root):
+def launch(tmp_path_factory, tiny_root):
     folder = tmp_path_factory.mktemp("ranks")
-    ended(torchrun(folder, root, on_ranks.__file__, "everything"))
+    ended(torchrun(folder, tiny_root, on_ranks.__file__, "everything"))
     return folder
 
 
@@ -77,9 +67,9 @@ def outcomes(folder, name):
 
 # Few tests, since each of pytest's workers would repeat the launch.
 @pytest.mark.usefixtures("quick_reports")
-def test_two_processes_train_as_one_does(launch, root):
+def test_two_processes_train_as_one_does(launch, tiny_root):
     for name, settings in on_ranks.METHODS.items():
-        on_ranks.outcome(name, root=root, **on_ranks.PLAIN | settings)
+        on_ranks.outcome(name, root=tiny_root, **on_ranks.PLAIN | settings)
         alone, shared = weights(Path(), name), weights(launch, name)
         # DFR's solver stops at a tolerance, so it magnifies rounding errors in its features.
         refitted = [key for key in alone if name.startswith("dfr") and ".head." in key]
@@ -103,10 +93,10 @@ def test_two_processes_train_as_one_does(launch, root):
     assert [outcome["rows"] for outcome in outcomes(launch, "erm-again")] == [[], []]
     assert json.loads((launch / "erm" / "config.json").read_text())["world_size"] == 2
     saved = pd.read_csv(launch / "erm" / "predictions-test.csv")
-    predict(launch / "erm", "again.csv", root=root)
+    predict(launch / "erm", "again.csv", root=tiny_root)
     assert pd.read_csv("again.csv")[saved.columns].equals(saved)
     with pytest.raises(UserError, match="processes 2 against 1"):
-        train("erm", "quick", root=root, out=launch / "erm", **on_ranks.PLAIN)
+        train("erm", "quick", root=tiny_root, out=launch / "erm", **on_ranks.PLAIN)
 
 
 def test_every_rank_hears_of_a_fault_on_any(launch):
@@ -129,10 +119,10 @@ def test_every_rank_hears_of_a_fault_on_any(launch):
     assert [name for name in before_training if (launch / name / "config.json").exists()] == []
 
 
-def test_a_killed_rank_resumes_to_the_same_weights_without_a_shared_disk(launch, root, tmp_path):
+def test_a_killed_rank_resumes_to_the_same_weights_without_a_shared_disk(launch, tiny_root, tmp_path):
     for rank in (0, 1):
         Path(f"disk-{rank}").mkdir()
-    _, errors = ended(torchrun(tmp_path, root, "--max-restarts", 1, on_ranks.__file__, "killed-once"))
+    _, errors = ended(torchrun(tmp_path, tiny_root, "--max-restarts", 1, on_ranks.__file__, "killed-once"))
     assert Path("disk-1/died").exists()
     assert not Path("disk-1/broken").exists()
     assert "8/24" in errors.rpartition(" 0/24")[2]
@@ -141,11 +131,11 @@ def test_a_killed_rank_resumes_to_the_same_weights_without_a_shared_disk(launch,
     close(weights(Path("disk-1"), "broken", 1), weights(launch, "unbroken"), 0)
 
 
-def test_the_command_on_two_nodes_gives_one_folder_and_one_report(root, tmp_path):
+def test_the_command_on_two_nodes_gives_one_folder_and_one_report(tiny_root, tmp_path):
     port, disks = free_port(), [tmp_path / "first", tmp_path / "second"]
     for disk in disks:
         disk.mkdir()
-    nodes = [torchrun(disk, root, *COMMAND, port=port, nodes=2, node=n) for n, disk in enumerate(disks)]
+    nodes = [torchrun(disk, tiny_root, *COMMAND, port=port, nodes=2, node=n) for n, disk in enumerate(disks)]
     (report, progress), (nothing, quiet) = map(ended, nodes)
     assert report.count("Kept step") == progress.count("Training moo") == progress.count(" 0/10") == 1
     assert (nothing, "raining" in quiet) == ("", False)
@@ -153,8 +143,8 @@ def test_the_command_on_two_nodes_gives_one_folder_and_one_report(root, tmp_path
     assert list(disks[1].iterdir()) == []
 
 
-def test_the_command_refuses_in_one_message(root, tmp_path):
-    _, errors = ended(torchrun(tmp_path, root, *COMMAND, "--method", "hex"), succeeds=False)
+def test_the_command_refuses_in_one_message(tiny_root, tmp_path):
+    _, errors = ended(torchrun(tmp_path, tiny_root, *COMMAND, "--method", "hex"), succeeds=False)
     assert errors.count("error: ") == errors.count("hex does not train on several processes") == 1
     assert "UserError" not in errors
     assert not Path("run").exists()
