@@ -90,11 +90,11 @@ class PixelCache:
     share the file with no lock, and gain by each other's work. A pickled copy starts empty.
     """
 
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: Decoder, keeps: bool = True) -> None:
         self._decoder = decoder
         # Forked processes share a nameless map too.
         self._is_kept = np.frombuffer(mmap.mmap(-1, len(decoder) + 1), dtype=bool)
-        self._is_full = False
+        self._is_full = not keeps
         self._file = tempfile.TemporaryFile(buffering=0, dir=_cache_folder())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 

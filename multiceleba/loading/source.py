@@ -51,7 +51,7 @@ class BatchSource:
         rule = split.benchmark.record.preprocessing
         self.size, self.device = size or rule.size, device
         self._decoder = Decoder(split, self.size)
-        self._cache = PixelCache(self._decoder) if cached else None
+        self._cache = PixelCache(self._decoder, keeps=cached)
         self._augmentation = augmentation
         # A GPU would wait for each batch. A CPU decodes either way, and a short run skips most images.
         self._decodes_ahead = resident and (device.type != "cpu" or isinstance(split.images, ImageArray))
@@ -96,7 +96,7 @@ class BatchSource:
     def pixels(self, rows: np.ndarray) -> torch.Tensor:
         """As uint8 (rows, side, side, 3)."""
         if self._resident is None:
-            return to_device(self._cache[rows] if self._cache else self._decoder.decode(rows), self.device)
+            return to_device(self._cache[rows], self.device)
         return self._resident.index_select(0, to_device(rows, self.device))
 
     def finish(self, pixels: torch.Tensor, train: bool) -> torch.Tensor:

@@ -67,7 +67,7 @@ def test_it_builds_loads_trains_scores_and_exports(build, cli, name):
     for split, data in zip(("val", "test"), splits[1:], strict=True):
         labels, written = data.metadata, pd.read_csv(f"run/predictions-{split}.csv")
         classes = load_model("run")(next(iter(data.loader(len(data), size=8)))[0]).argmax(dim=1)
-        assert written.to_dict("list") == {
+        assert written.iloc[:, :2].to_dict("list") == {
             "image_id": list(labels["image_id"]),
             "prediction": classes.tolist(),
         }

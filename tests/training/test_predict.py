@@ -113,7 +113,7 @@ def test_new_images_need_no_benchmark_and_leave_no_cache(run, small, own, monkey
     Path("new/notes.txt").touch()
     for kind in ("zip", "tar"):
         shutil.make_archive("new", kind, "new")
-    monkeypatch.setattr("multiceleba.loading.source.PixelCache", None)
+    monkeypatch.setattr("multiceleba.loading.pixels.write_at", None)
     table = predict(run, images=place)
     assert table["image_id"].tolist() == [f"{row}.png" for row in range(5)]
     assert table["prob_1"].tolist() == pytest.approx(own["prob_1"][:5].tolist(), abs=1e-6)

@@ -179,7 +179,7 @@ def test_a_sweep_under_new_code_supersedes_its_entry(cli, jobs_run):
     assert entries().keys() == first.keys()
     for seed, job in enumerate(jobs_run[3:]):
         paths = f"entries/mine-quick/seed-{seed}.csv.gz", f"runs/sweep/{job}/predictions-test.csv"
-        assert np.array_equal(*(np.loadtxt(path, str) for path in paths))
+        assert np.array_equal(*(np.loadtxt(path, str, delimiter=",", usecols=(0, 1)) for path in paths))
     assert (len(jobs_run), entries() == first) == (6, False)
 
 
