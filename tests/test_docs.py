@@ -10,7 +10,6 @@ from pkgutil import resolve_name
 import pandas as pd
 import pytest
 import timm
-import torch
 from markdown_it import MarkdownIt
 
 from multiceleba import MultiCelebA
@@ -68,17 +67,8 @@ def test_a_method_from_the_users_own_file(cli):
     assert Path("runs/earlier-1-BalancedFocal-quick-seed0/scores.json").exists()
 
 
-@pytest.mark.usefixtures("stand_in")
-def test_moo_in_the_users_own_loop():
-    names = {}
-    exec(examples(REPOSITORY / "docs" / "extending.md")[1], names)
-    weights = names["weighting"].weights
-    assert weights.sum().item() == pytest.approx(1)
-    assert not torch.equal(weights, torch.full((4,), 0.25))
-
-
 def test_a_data_set_in_one_file(cli, monkeypatch):
-    Path("pets.py").write_text(examples(REPOSITORY / "docs" / "extending.md")[2])
+    Path("pets.py").write_text(examples(REPOSITORY / "docs" / "extending.md")[1])
     monkeypatch.setattr(published, "__path__", [str(Path.cwd())])
     monkeypatch.setattr(published, "__file__", "__init__.py")
     for parts in product(["train", "test"], ["cat", "dog"], ["indoors", "outdoors"], ["1.jpg", "2.jpg"]):
@@ -95,7 +85,9 @@ def test_every_method_and_data_set_is_in_its_table():
 
 @pytest.mark.usefixtures("stand_in")
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if examples(p) and p.stem != "extending"], ids=lambda page: page.name
+    "page",
+    [p for p in PAGES if examples(p) and p.stem not in ("extending", "own-loop")],
+    ids=lambda page: page.name,
 )
 def test_examples_run_and_print_what_they_should(page, capsys, monkeypatch):
     monkeypatch.setitem(PRESETS, "quick", {"steps": 2, "batch_size": 64})

@@ -90,8 +90,12 @@ def training_split(train: MultiCelebA) -> Split:
 
 def checked_counts(counts: ArrayLike, ndim: int, wanted: str) -> np.ndarray:
     """As floats on the host."""
-    plain = counts.tolist() if hasattr(counts, "tolist") else counts
-    array = np.array(plain if isinstance(plain, list | tuple) else [], float)
+    if isinstance(counts, MultiCelebA):  # NumPy would read all its images.
+        raise UserError("To make a loss from a data set, use its class's `from_dataset(train)`.")
+    try:
+        array = np.array(counts.tolist() if isinstance(counts, Tensor) else counts, float)
+    except (TypeError, ValueError):
+        array = np.empty(0)
     if array.ndim != ndim or not array.any() or not (np.isfinite(array) & (array >= 0)).all():
-        raise UserError(f"Give {wanted}, with none negative and not all zero, or use `from_dataset(train)`.")
+        raise UserError(f"Give {wanted}, with none negative and not all zero.")
     return array

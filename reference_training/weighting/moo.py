@@ -1,11 +1,12 @@
 """The paper's rule: Kim et al., ICML 2024, Algorithm 1 and equations 4 and 5."""
 
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from multiceleba._util.errors import UserError
 from multiceleba.loading.dataset import MultiCelebA
 from multiceleba.loading.meta import Meta
 from reference_training.weighting.base import Weighting
@@ -53,6 +54,10 @@ class MOOWeighting(Weighting, Criterion):
         gradient_term: float = 1.0,
         compile: bool = False,
     ) -> None:
+        if isinstance(num_groups, MultiCelebA) or num_groups < 1:
+            raise UserError("Give the number of groups, or use `MOOWeighting.from_dataset(train)`.")
+        if period < 1 or reduction not in get_args(Reduction):
+            raise UserError(f"`period` must be at least 1, and `reduction` one of {get_args(Reduction)}.")
         super().__init__(num_groups, reduction)
         self.lr, self.period, self.steps_per_epoch = lr, period, steps_per_epoch
         self.loss_term, self.gradient_term = loss_term, gradient_term
