@@ -74,6 +74,7 @@ def test_no_method_puts_float64_on_apples_gpu(name, tiny_root, monkeypatch):
     monkeypatch.setattr(Hardware, "full_device", CPU)
     monkeypatch.setattr("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True, raising=False)
     small = {"model": "mlp", "resolution": 8, "batch_size": 64, "crop_area": 0.8} | BRIEF.get(name, {})
+    small |= {"fits": 1, "tune_class_weights": False} if name.startswith("dfr") else {}
     config, method = resolve(methods.find(name), "quick", small)
     toy = store.load("toy", tiny_root)
     with LikeApples():
