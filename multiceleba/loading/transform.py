@@ -26,7 +26,7 @@ def find_transform(augment: str | Transform) -> Transform:
     if isinstance(augment, str):
         augment = load_function(augment) if names_function(augment) else named(augment)
     if inspect.isfunction(augment) and not inspect.signature(augment).parameters:
-        augment = augment()  # type: ignore[call-arg]
+        augment = augment()
     if not callable(augment) or isinstance(augment, type):
         raise UserError(
             f"The augmentation is {augment!r}. Give a name, or what takes an image and returns one, "

@@ -1,3 +1,7 @@
+import os
+import sys
+from itertools import chain
+
 import numpy as np
 import pytest
 import torch
@@ -89,3 +93,49 @@ def test_only_a_plain_shuffle_of_a_partial_benchmark_raises_the_alarm(sample_roo
         data[row]
     assert len(caplog.records) == (order == "shuffled")
     assert order != "shuffled" or "64% of the images drawn are all-guiding, not 91%" in caplog.text
+
+
+def predict_with_lightning(rank, root, folder):
+    import lightning
+
+    class Rows(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def predict_step(self, batch):
+            return batch[2].row
+
+    os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    data = opened(root, "test")
+    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", barebones=True)
+    rows = trainer.predict(Rows(), DataLoader(data, 50, sampler=data.sampler()))
+    np.save(folder / f"{rank}.npy", torch.cat(rows))
+
+
+@pytest.mark.integration
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_lightning_does_not_shard_again(toy_root, tmp_path):
+    pytest.importorskip("lightning")
+    torch.multiprocessing.start_processes(
+        predict_with_lightning, (toy_root, tmp_path), 2, start_method="fork"
+    )
+    for rank in range(2):
+        assert np.load(f"{rank}.npy").tolist() == list(range(rank, 480, 2))
+
+
+@pytest.mark.integration
+@pytest.mark.filterwarnings("ignore")
+def test_accelerate_shards_an_unsharded_sampler_pass_after_pass(toy_root, become):
+    accelerate = pytest.importorskip("accelerate")
+    data = opened(toy_root, "val")
+    whole, loaders = data.sampler(balanced=True), []
+    wanted = [list(whole) for _ in range(2)]
+    become(1, 2)
+    for rank in range(2):
+        plain = DataLoader(data, 40, sampler=data.sampler(balanced=True, shard=False))
+        loaders.append(accelerate.data_loader.prepare_data_loader(plain, num_processes=2, process_index=rank))
+    for draws in wanted:
+        assert rows_of(chain.from_iterable(zip(*loaders, strict=True))) == draws
