@@ -48,7 +48,7 @@ def compare(data, files, rows, size, steps):
     return plain, speed(ours), statistics.median(speed(ours) for _ in range(3))
 
 
-def main(source: Path, /, images: int = 2560):
+def main(source: Path, /, images: int = 2048):
     with tempfile.TemporaryDirectory() as folder:
         python("-m", "multiceleba.build", "--source", source, "--partial", "--root", folder)
         data = MultiCelebA(folder)
