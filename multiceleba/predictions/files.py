@@ -47,6 +47,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
 
 def as_table(predictions: Any) -> pd.DataFrame:
     """Turn a frame, series, mapping, tensor, array or list into a table. An index becomes a column."""
+    is_array = isinstance(predictions, np.ndarray) or hasattr(predictions, "detach")
     predictions = _without_tensors(predictions)
     if isinstance(predictions, pd.Series) and not is_score(str(predictions.name)):
         predictions = predictions.rename(0)  # Its name is an accident of how it was computed.
@@ -60,6 +61,8 @@ def as_table(predictions: Any) -> pd.DataFrame:
     elif not isinstance(predictions, pd.Series | pd.DataFrame) and np.ndim(predictions) not in (1, 2):
         raise UserError(f"Predictions need one row for each image, not the shape {np.shape(predictions)}.")
     table = pd.DataFrame(predictions)
+    if is_array and _are_logits(table.to_numpy()):
+        return table.add_prefix("logit_")
     for name in [
         name for name in table.columns if is_score(name) and len(table) and np.ndim(table[name].iloc[0]) == 1
     ]:
@@ -68,6 +71,13 @@ def as_table(predictions: Any) -> pd.DataFrame:
     if table.index.name is None and table.index.equals(pd.RangeIndex(len(table))):
         return table
     return table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
+
+
+def _are_logits(values: np.ndarray) -> bool:
+    """A network's logits can all be positive. In a text file, such columns might be anything."""
+    if values.dtype.kind != "f" or values.shape[1] < 2 or not np.isfinite(values).all():
+        return False
+    return bool((values % 1 != 0).any(axis=0).all() and ((values < 0) | (values > 1.001)).any())
 
 
 def _without_tensors(value: Any) -> Any:

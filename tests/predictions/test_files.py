@@ -257,3 +257,10 @@ def test_the_truth_may_stand_beside_a_lone_score(split):
 def test_a_list_of_uneven_batches_is_refused(split):
     with pytest.raises(UserError, match="Cannot score the predictions"):
         match_predictions([CLASSES[:300], CLASSES[300:]], split)
+
+
+@pytest.mark.parametrize("offsets", [(3, 3), (0.3, -0.7), (-4, -4)])
+def test_a_networks_logits_may_have_any_sign(split, offsets):
+    logits = torch.tensor(MATRIX + offsets)
+    for given in (logits, logits.numpy()):
+        assert match_predictions(given, split, rows=range(SIZE)).tolist() == logits.argmax(dim=1).tolist()
