@@ -56,6 +56,8 @@ class IdIndex:
     def _find_loosely(self, text: str) -> int:
         if not self._loose:
             self._index_endings()
+        if text in self._others:  # `0.png` of another split is not this one's `0.jpg`.
+            return -1
         parts = _path_parts(text)
         if parts in self._loose:
             return self._loose[parts]
@@ -64,11 +66,12 @@ class IdIndex:
         return next((self._loose[ending] for ending in endings if ending in self._whole), -1)
 
     def _index_endings(self) -> None:
+        self._others = set(self._every_split).difference(self._exact)
         paths = [_path_parts(image_id) for image_id in self._ids]
         endings = [(parts[start:], row) for row, parts in enumerate(paths) for start in range(len(parts))]
         uses = Counter(ending for ending, _ in endings)
         if len(endings) > len(paths):  # `0.png` could be `val/0.png` as well as `test/0.png`.
-            others = (_path_parts(other) for other in self._every_split if other not in self._exact)
+            others = map(_path_parts, self._others)
             uses.update(parts[start:] for parts in others for start in range(1, len(parts)))
         self._whole = set(paths)
         self._loose = {ending: row if uses[ending] == 1 else AMBIGUOUS for ending, row in endings}

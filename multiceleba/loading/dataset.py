@@ -58,7 +58,8 @@ class MultiCelebA:
         self.classes = list(self._split.grouping.target.values)
         self.biases = list(self._split.grouping.bias_names)
         self.groups = self._split.grouping.group_names
-        self._read_order = ReadOrder(len(self._split))
+        record = opened.record
+        self._read_order = ReadOrder(len(self._split), (record.fingerprint, record.images, self.split))
         self._alarm = PlainShuffleAlarm(
             self._split, "In place of `shuffle=True`, pass `sampler=dataset.sampler()`."
         )

@@ -63,6 +63,7 @@ def _match(
         raise UserError("It has no rows.")
     table = table.loc[:, [not _is_row_number(table, i) for i in range(table.shape[1])]]
     if rows is not None:
+        table = table.drop(columns="", errors="ignore")  # An index without a name, which `rows` replaces.
         table = pd.concat([table, _ids_of(rows, len(table), split)], axis="columns")
     if len(twice := table.columns[table.columns.map(_spelling).duplicated()]):
         raise UserError(f"Two columns are named {twice[0]!r}. Keep one.")

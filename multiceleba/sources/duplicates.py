@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 
@@ -13,27 +15,58 @@ from multiceleba.sources.decoding import decode_image
 from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource
 
 _PER_TASK = 64
+_JPEG_START = b"\xff\xd8\xff"
+_UNREADABLE = (UserError, OSError, Image.DecompressionBombError)  # Such a file is named when it is loaded.
 
 
 def content_keys(found: FoundImages) -> dict[str, str]:
-    """By id. Equal keys mean equal pixels. Decoding takes long, so JPEGs alone are compared as coded."""
+    """By id. Equal keys mean equal pixels. Among JPEGs, only those whose previews match are decoded whole."""
     ids = found.index.index.tolist()
     files = ImageFiles(ImageSource(str(found.path)), found.index.assign(image_id=ids))
-    are_jpegs = all(image_id.lower().endswith((".jpg", ".jpeg")) for image_id in ids)
-
-    def keys(start: int) -> list[str]:
-        rows = range(start, min(start + _PER_TASK, len(ids)))
-        return [hashlib.sha256(_content(files.encoded(row), are_jpegs)).hexdigest()[:32] for row in rows]
-
-    starts, name = range(0, len(ids), _PER_TASK), "comparing images"
-    parts = thread_map(keys, starts, max_workers=4, desc=name, unit_scale=_PER_TASK, delay=2, disable=None)
-    return dict(zip(ids, chain.from_iterable(parts), strict=True))
+    rows, keys = list(range(len(ids))), {}
+    if all(image_id.lower().endswith((".jpg", ".jpeg")) for image_id in ids):
+        keys = _keys(files, rows, _preview)
+        if _key(b"") not in (uses := Counter(keys.values())):
+            rows = [row for row in rows if uses[keys[row]] > 1]
+            return dict(zip(ids, (keys | _keys(files, rows, _stored_pixels)).values(), strict=True))
+    return dict(zip(ids, _keys(files, rows, _shown_pixels).values(), strict=True))
 
 
-def _content(data: bytes, as_coded: bool) -> bytes:
-    with suppress(UserError, OSError, Image.DecompressionBombError):  # It is named when it is loaded.
-        if as_coded and (image := Image.open(file := io.BytesIO(data))).format in ("JPEG", "MPO"):
-            return repr(image.size).encode() + data[file.tell() :]  # Opening stops where the metadata ends.
-        decoded = decode_image(data, "")
-        return repr(decoded.size).encode() + decoded.tobytes()
-    return data
+def _keys(files: ImageFiles, rows: list[int], content: Callable[[bytes], bytes]) -> dict[int, str]:
+    def of_task(start: int) -> list[str]:
+        return [key_of(files.encoded(row)) for row in rows[start : start + _PER_TASK]]
+
+    def key_of(data: bytes) -> str:
+        with suppress(*_UNREADABLE):
+            data = content(data)
+        return _key(data)
+
+    starts, name = range(0, len(rows), _PER_TASK), "comparing images"
+    parts = thread_map(of_task, starts, max_workers=4, desc=name, unit_scale=_PER_TASK, delay=2, disable=None)
+    return dict(zip(rows, chain.from_iterable(parts), strict=True))
+
+
+def _key(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _preview(data: bytes) -> bytes:
+    """In grey at an eighth of the size. Empty for another format under a JPEG's name."""
+    if not data.startswith(_JPEG_START):
+        return b""
+    image = Image.open(io.BytesIO(data))
+    image.draft("L", (1, 1))
+    return _with_size(image)
+
+
+def _stored_pixels(data: bytes) -> bytes:
+    """A copy may have lost its orientation tag."""
+    return _with_size(Image.open(io.BytesIO(data)))
+
+
+def _shown_pixels(data: bytes) -> bytes:
+    return _with_size(decode_image(data, ""))
+
+
+def _with_size(image: Image.Image) -> bytes:
+    return repr(image.size).encode() + image.tobytes()

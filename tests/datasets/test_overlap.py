@@ -41,14 +41,24 @@ def test_the_same_image_under_any_name(rows, own, name, options):
     assert built.record.title == "t"
 
 
-def test_a_jpeg_with_other_metadata_is_the_same_image(rows, own):
-    for path in rows["path"]:
+@pytest.mark.parametrize("change", ["comment", "trailing byte", "other coding", "PNG"])
+def test_a_jpeg_in_other_bytes_is_the_same_image(rows, own, change):
+    sources = rows["path"].copy()
+    for path in sources:
         with Image.open(path) as image:
             image.save(f"{path}.jpg")
     rows["path"] += ".jpg"
     own(rows)
-    data = Path(rows["path"][VAL]).read_bytes()
-    Path(rows["path"][TEST]).write_bytes(data[:2] + b"\xff\xfe\x00\x06note" + data[2:])
+    original, twin = Path(rows["path"][VAL]), Path(rows["path"][TEST])
+    data = original.read_bytes()
+    if change == "comment":
+        twin.write_bytes(data[:2] + b"\xff\xfe\x00\x06note" + data[2:])
+    elif change == "trailing byte":
+        twin.write_bytes(data + b"\n")
+    else:
+        with Image.open(original if change == "PNG" else sources[VAL]) as image:
+            image.save(twin, "PNG" if change == "PNG" else "JPEG", optimize=True)
+    assert twin.read_bytes() != data
     with pytest.raises(SystemExit, match="1 image is in several splits"):
         own(rows)
 

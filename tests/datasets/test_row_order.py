@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 from torchvision.transforms import ToTensor
 
 from multiceleba import MultiCelebA, UserError
+from multiceleba.benchmark.ids import IdIndex
 
 
 def test_items_keep_the_tables_order_and_the_fingerprint_ignores_it(rows, own):
@@ -81,6 +82,41 @@ def test_predictions_from_a_shuffled_pass_need_their_rows(rows, own, kind):
     targets, _ = gathered(shuffle=False)
     assert [test[row][1] for row in (9, 2)] == targets[[9, 2]].tolist()
     assert test.evaluate(targets)["worst"] == copy.deepcopy(test).evaluate(targets)["worst"] == 100
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("in_workers", [False, True])
+@pytest.mark.parametrize("parts", [(range(0, 40, 2), range(1, 40, 2)), (range(1, 40), [0])], ids=str)
+def test_passes_over_parts_are_out_of_order_together(rows, own, parts, in_workers):
+    own(rows)
+    test = MultiCelebA(split="test", benchmark="t", transform=ToTensor() if in_workers else None)
+    loaders = [
+        DataLoader(Subset(test, part), 8, num_workers=1, multiprocessing_context="fork")
+        if in_workers
+        else test.loader(size=4, sampler=part)
+        for part in parts
+    ]
+    targets = torch.cat([targets for loader in loaders for _, targets, _ in loader])
+    for scorer in (test, MultiCelebA(split="test", benchmark="t")):
+        with pytest.raises(UserError, match="last read in another order"):
+            scorer.evaluate(targets)
+
+
+def test_a_look_at_a_random_batch_does_not_spoil_an_ordered_pass(rows, own):
+    own(rows)
+    test = MultiCelebA(split="test", benchmark="t")
+    targets = torch.cat([targets for _, targets, _ in test.loader(size=4)])
+    next(iter(test.loader(30, size=4, shuffle=True)))
+    assert test.evaluate(targets)["worst"] == 100
+    shuffled = test.metadata.sample(frac=1, random_state=0)
+    assert test.evaluate(shuffled["target"], rows=shuffled.index)["worst"] == 100
+
+
+def test_an_id_of_another_split_is_not_taken_for_one_with_another_ending():
+    assert IdIndex(["0.jpg", "1.jpg"], ["0.png", "0.jpg", "1.jpg"]).find(["0.png", "1.png"]).tolist() == [
+        -1,
+        1,
+    ]
 
 
 @pytest.mark.parametrize(
