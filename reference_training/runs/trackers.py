@@ -43,7 +43,7 @@ def chosen(log: Log) -> dict[str, Write | None]:
             if name not in _LIBRARIES:
                 raise unknown_name("tracker", name, _LIBRARIES)
             if not find_spec(name):
-                raise UserError(f"{name} is not installed. Run `pip install 'multiceleba[{name}]'`.")
+                raise UserError(f'{name} is not installed. Run `pip install ".[{name}]"` in the clone.')
             found[name] = None
     return found
 

@@ -85,7 +85,7 @@ def test_a_name_of_the_runs_own_is_refused(run, name):
 
 def test_a_missing_or_misspelt_tracker_is_found_before_training(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(UserError, match=re.escape("pip install 'multiceleba[wandb]'")):
+    with pytest.raises(UserError, match=re.escape('pip install ".[wandb]"')):
         run("run", log_to="tensorboard,wandb")
     with pytest.raises(UserError, match="Did you mean mlflow"):
         run("run", log_to="ml-flow")
