@@ -40,8 +40,9 @@ def _loss(old: Benchmark, new: Benchmark, is_equal: bool) -> str | None:
     if before.images and not after.images:
         return "with images, and this build has none"
     had, has = (benchmark.table["image_id"][benchmark.table["available"]] for benchmark in (old, new))
-    if before.images and after.partial and len(lost := set(had.tolist()) - set(has.tolist())):
-        return f"and this partial build lacks {len(lost):,} of its images"
+    is_upgrade = before.generated and not after.generated and not after.partial  # A release has other ids.
+    if not is_upgrade and (lost := set(had.tolist()) - set(has.tolist())):
+        return f"and this build lacks {len(lost):,} of its images, such as {min(lost)}"
     if is_equal and "person" in old.table and "person" not in new.table:
         return "with the people's identities, and this build has none"
     if is_equal and set(before.ranking_biases) != set(after.ranking_biases):

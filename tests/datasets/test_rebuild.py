@@ -18,6 +18,7 @@ def without_one_image(rows):
 LOSSES = {
     "with images, and this build has none": lambda rows, own: own(rows[1:], "--labels-only"),
     "lacks 1 of its images": lambda rows, own: own(without_one_image(rows), "--partial"),
+    "lacks 60 of its images": lambda rows, own: own(rows[::2]),
     "identities": lambda rows, own: own(rows.drop(columns="person")),
     "ranks by the biases a": lambda rows, own: own(rows, biases="b"),
 }
@@ -31,6 +32,16 @@ def test_less_is_refused_unless_it_is_asked_for(rows, own, loss):
     with pytest.raises(SystemExit, match=f"{loss}.*--replace"):
         LOSSES[loss](rows.copy(), own)
     assert store.path_of("t", None).read_bytes() == before
+
+
+def test_a_labels_only_build_is_replaced_by_more_rows_but_not_by_fewer(rows, own):
+    Path("ids.txt").write_text("\n".join(rows["path"][::2]))
+    fewer = ("--labels-only", "--ids", "ids.txt")
+    own(rows, *fewer)
+    assert len(own(rows, "--labels-only").split("test")) == 40
+    with pytest.raises(SystemExit, match=r"lacks 60 of its images.*--replace"):
+        own(rows, *fewer)
+    assert len(own(rows, *fewer, "--replace").split("test")) == 20
 
 
 def test_a_labels_only_build_in_another_order_keeps_each_rows_image(rows, own):
