@@ -1,6 +1,8 @@
 """Numbering the values of a column of a user's table, without ever making two of them one by mistake."""
 
+import re
 from collections import Counter, defaultdict
+from string import capwords
 from unicodedata import normalize
 
 import numpy as np
@@ -11,7 +13,7 @@ from multiceleba._util.names import as_number
 from multiceleba.benchmark.record import Attribute
 
 MAX_VALUES = 1000
-_LONGEST_CODE = 2  # `a` and `A` may be two classes, where `cat` and `Cat` are one.
+_WORD = re.compile(r"[^\W\d_]{3}")  # Fewer letters in a row make a code, such as `a` or `Am7`.
 
 
 def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
@@ -19,17 +21,18 @@ def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
     original = str(column.name)
     rows, spellings = pd.factorize(column)
     keys = [_word(spelling) for spelling in spellings]
-    if not 2 <= (distinct := len(set(keys))) <= MAX_VALUES:
-        raise UserError(f"{original} has {counted(distinct, 'value')}; a label needs 2 to {MAX_VALUES:,}.")
     uses: dict[str, Counter[str]] = defaultdict(Counter)
     for key, spelling, count in zip(keys, spellings, np.bincount(rows), strict=True):
         uses[key][normalize("NFC", spelling)] += count
-    for first, *others in map(sorted, uses.values()):
-        if others and (len(first) <= _LONGEST_CODE or as_number(first) is not None):
+    for variants in uses.values():
+        first, *others = sorted(variants, key=lambda spelling: (_is_plain_word(spelling), spelling))
+        if others and not _is_plain_word(first):
             raise UserError(
                 f"{original} has both {first!r} and {others[0]!r}, which could be one value or two. "
                 "Spell them alike, or give one of them another name."
             )
+    if not 2 <= len(uses) <= MAX_VALUES:
+        raise UserError(f"{original} has {counted(len(uses), 'value')}; a label needs 2 to {MAX_VALUES:,}.")
 
     numbers = {key: number for key in uses if (number := as_number(key)) is not None}
     if len(set(numbers.values())) < len(uses):  # Not all are numbers, or as 1.1 and 1.10, they are codes.
@@ -43,6 +46,12 @@ def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
 def people_of(column: pd.Series) -> pd.Series:
     """In doubt, two spellings are one person: that hides no leak, and makes no interval too narrow."""
     return column.map({spelling: _word(spelling) for spelling in column.unique()})
+
+
+def _is_plain_word(spelling: str) -> bool:
+    """Whether its letter case says nothing, as in `cat`, `Cat` and `CAT` but not in `AaBb`."""
+    styles = (str.lower, str.upper, str.capitalize, str.title, capwords)
+    return bool(_WORD.search(spelling)) and any(style(spelling) == spelling for style in styles)
 
 
 def _word(spelling: str) -> str:

@@ -31,10 +31,24 @@ def test_two_values_stay_two_in_tables_and_predictions(rows, own, pair):
         assert match_predictions(file, test).tolist() == tested["a"].tolist()
 
 
-@pytest.mark.parametrize("pair", [("250", "250.0"), ("A", "a")])
+@pytest.mark.parametrize(
+    "pair", [("250", "250.0"), ("A", "a"), ("AM7", "Am7"), ("AaBb", "aabb"), ("CMaj7", "Cmaj7")]
+)
 def test_what_could_be_one_value_or_two_is_refused(rows, own, pair):
     with pytest.raises(SystemExit, match=f"both '{pair[0]}' and '{pair[1]}'"):
         own(rows.assign(target=np.array([*pair, "other"])[rows.index % 3]))
+
+
+def test_a_clash_is_named_even_if_there_is_no_other_value(rows, own):
+    with pytest.raises(SystemExit, match="both 'AaBb' and 'AABB'"):
+        own(rows.assign(target=np.array(["AaBb", "aabb", "AABB"])[rows.index % 3]))
+
+
+@pytest.mark.parametrize("word", ["land bird", "land_bird", "grade 1", "class1", "bird's nest", "été"])
+def test_plain_spellings_of_a_word_are_one_value(rows, own, word):
+    spellings = np.array([word, word.upper(), word.title(), word.capitalize()])[rows.index % 4]
+    built = own(rows.assign(target=np.where(rows["target"], "über", spellings)), "--labels-only")
+    assert built.table["target"].tolist() == rows["target"].tolist()
 
 
 def test_a_word_keeps_its_most_common_spelling(rows, own):
