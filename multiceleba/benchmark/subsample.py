@@ -38,7 +38,10 @@ def quotas_for_shares(grouping: Grouping, supply: np.ndarray, shares: Sequence[f
 
 
 def subsample(table: pd.DataFrame, grouping: Grouping, quotas: np.ndarray, seed: int | None) -> pd.DataFrame:
-    """Keep the first `quotas[cell]` training rows of each cell, or with a seed a random draw."""
+    """Keep the first `quotas[cell]` training rows of each cell, or with a seed a random draw.
+
+    The conflicting values that a cell pools take turns, so that none crowds out the others.
+    """
     keep = (table["split"] != TRAIN).to_numpy(copy=True)
     train = np.flatnonzero(~keep)
     if seed is not None:
@@ -46,9 +49,15 @@ def subsample(table: pd.DataFrame, grouping: Grouping, quotas: np.ndarray, seed:
             raise UserError("The seed must be from 0 to 4294967295.")
         # RandomState's stream is frozen, so a seed gives the same split under every NumPy.
         train = np.random.RandomState(seed).permutation(train)
+    turns = _ranks_within(grouping.by_value(table).cells_of(table)[train])
+    train = train[np.argsort(turns, kind="stable")]
     cells = grouping.cells_of(table)[train]
-    keep[train[pd.Series(cells).groupby(cells).cumcount().to_numpy() < quotas[cells]]] = True
+    keep[train[_ranks_within(cells) < quotas[cells]]] = True
     return table[keep]
+
+
+def _ranks_within(keys: np.ndarray) -> np.ndarray:
+    return pd.Series(keys).groupby(keys).cumcount().to_numpy()
 
 
 def hold_out(strata: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -44,3 +44,12 @@ def test_a_subsample_meets_its_quotas_keeps_the_order_and_spares_other_splits(se
     assert kept.index.is_monotonic_increasing
     assert subsample(kept, grouping, quotas, seed).equals(kept)
     assert set(subsample(table, grouping, quotas // 2, seed if seed % 2 else None).index) <= set(kept.index)
+
+
+def test_conflicting_values_share_a_quota_evenly_as_far_as_they_last(seed):
+    bias = Attribute("b", "b", tuple("wxyz"), (0, 1))
+    grouping = Grouping(Attribute("y", "y", ("0", "1")), (bias,))
+    values = np.repeat(range(4), [60, 30, 30, 2])
+    table = pd.DataFrame({"split": 0, "target": 0, bias.column: values})
+    kept = subsample(table, grouping, np.array([56, 0, 14, 0]), seed or None)
+    assert np.bincount(kept[bias.column]).tolist() == [56, 6, 6, 2]
