@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from multiceleba._util.errors import UserError, counted
-from multiceleba.benchmark.splits import SPLITS, in_later_split
+from multiceleba.benchmark.splits import SPLITS, TRAIN, in_later_split
 from multiceleba.datasets.request import Overlap
 from multiceleba.sources.duplicates import content_keys
 from multiceleba.sources.images import FoundImages
@@ -23,11 +23,12 @@ def settle(table: pd.DataFrame, found: FoundImages, choice: Overlap | None) -> t
     keys = content_keys(found)  # A file that is not there is known by its name.
     table = table.assign(image=table["image_id"].map(lambda i: keys.get(i, i)) if keys else table["image_id"])
     is_leak, findings = np.zeros(len(table), dtype=bool), []
+    listed = table["available"].to_numpy()  # A row that --ids leaves out leaks nothing.
     for kind in table.columns.intersection(list(_PLURALS)):
         numbers = pd.Series(pd.factorize(table[kind])[0], table.index)
-        is_leak |= (is_earlier := in_later_split(table["split"], numbers))
+        is_leak |= (is_earlier := listed & in_later_split(table["split"].where(listed, TRAIN), numbers))
         if is_earlier.any():
-            findings.append(_finding(kind, table, table[kind][is_earlier].unique()))
+            findings.append(_finding(kind, table[listed], table[kind][is_earlier].unique()))
         table[kind] = numbers
     if not findings:
         return table, False

@@ -39,6 +39,7 @@ def to_benchmark(
         table = table.sort_values("image_id")
     if data_set.target:
         table = _checked_copy(data_set, record, table)
+    table = table.assign(available=read_listed(request.ids, table["image_id"]) if request.ids else True)
     if "overlap" in data_set.options:
         table, overlapping = overlap.settle(table, find_images(), request.overlap)
         record = replace(record, overlapping=overlapping)
@@ -55,7 +56,6 @@ def to_benchmark(
         supply = grouping.cell_sizes(table[table["split"] == TRAIN])
         table = subsample(table, grouping, quotas_for_shares(grouping, supply, shares), request.seed)
 
-    table = table.assign(available=read_listed(request.ids, table["image_id"]) if request.ids else True)
     if request.partial or not request.labels_only:
         table = _with_images_at_hand(table, find_images(), request.partial)
     if not request.labels_only:

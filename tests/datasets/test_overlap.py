@@ -83,6 +83,18 @@ def test_a_person_leaves_the_earlier_split_whole(rows, own, earlier, later, spel
     )
 
 
+@pytest.mark.parametrize("left_out", [TRAIN, TEST])
+def test_only_the_listed_rows_can_leak(rows, own, left_out):
+    shutil.copyfile(rows["path"][TRAIN], rows["path"][TEST])
+    Path("ids.txt").write_text("\n".join(rows["path"].drop(VAL)))
+    with pytest.raises(SystemExit, match="1 image is in several splits"):
+        own(rows, "--ids", "ids.txt")
+    assert own(rows, "--ids", "ids.txt", "--overlap", "drop").table["available"].sum() == 118
+    Path("ids.txt").write_text("\n".join(rows["path"].drop(left_out)))
+    built = own(rows, "--ids", "ids.txt", "--replace")
+    assert (built.table["available"].sum(), built.record.overlapping) == (119, False)
+
+
 def test_keeping_marks_every_report(rows, own, cli):
     rows = pd.concat([rows, rows.head(1).assign(split="test")])
     assert len(own(rows, "--overlap", "keep").table) == 121
