@@ -18,7 +18,7 @@ from multiceleba.datasets.pipeline import to_benchmark
 from multiceleba.datasets.request import BuildRequest
 
 log = logging.getLogger(__name__)
-_NOT_FOR_ALL = ("target", "guiding", "seed", "mirror", "fit", "overlap", "select_on_test")
+_NOT_FOR_ALL = ("target", "guiding", "seed", "mirror", "fit", "person", "overlap", "select_on_test")
 
 
 def build_and_save(request: BuildRequest, root: Path) -> Benchmark:

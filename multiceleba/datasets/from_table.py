@@ -16,20 +16,18 @@ from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Preprocessing, Provenance
 from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, split_codes
 from multiceleba.datasets.data_set import Contents, DataSet
-from multiceleba.datasets.labels import encode, people_of
+from multiceleba.datasets.labels import encode
+from multiceleba.datasets.people import PERSON_COLUMNS, people_of
 from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.images import FoundImages
 from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
 
 MAX_BYTES = 1 << 30
 _FILES_TRIED = 100
-_FEWEST_PEOPLE = 5  # in the test split
-_PEOPLE = ("person", "subject", "patient", "participant")
 _ROLES = {
     "image path": ID_COLUMNS,
     "split": ("split", "partition"),
     "target": ("target", "label", "class", "y"),
-    "person": ("identity", *_PEOPLE, *(f"{who}id" for who in _PEOPLE)),
 }
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _RESERVED_NAMES = ("group", "cell", "image_id", "target", "file_name", "split")
@@ -44,22 +42,23 @@ def read(request: BuildRequest, root: Path) -> Contents:
         raise UserError("With --table, --seed needs --guiding.")
     name = request.name or _default_name(path, request, root)
     wanted = list(map(fold, request.bias_names))
-    raw = _read(path, [*wanted, fold(request.target or "")])
+    raw = _read(path, [*wanted, fold(request.target or ""), fold(request.person or ""), *PERSON_COLUMNS])
     roles = _find_roles(raw[[column for column in raw if fold(column) not in wanted]], path, request.target)
-    needed = [column for column in raw if column in roles.values() or fold(column) in wanted]
+    people = _person_columns(raw.columns, request.person, [*wanted, fold(roles["target"])])
+    needed = [column for column in raw if column in (*roles.values(), *people) or fold(column) in wanted]
     _require_filled(raw[needed], roles["image path"], path)
 
     base, ids = _relative_paths(raw[roles["image path"]], request.source or path.parent)
     table = pd.DataFrame({"image_id": ids, "split": _splits(raw[roles["split"]], path)})
     if len(repeated := ids[table.duplicated()]):
         raise UserError(f"{path} repeats {counted(len(repeated), 'image')}, such as {repeated.iloc[0]}.")
-    if "person" in roles:
-        table["person"] = _people(raw[roles["person"]], table["split"])
+    if people:
+        table["person"] = people_of(raw[people], table["split"] == TEST)
     target, table["target"] = encode(raw[roles["target"]], roles["target"])
     attributes = []
     for column in raw.columns:
         is_wanted = fold(column) in wanted
-        if is_wanted or (column not in roles.values() and _is_candidate(raw[column])):
+        if is_wanted or (column not in needed and _is_candidate(raw[column])):
             with nullcontext() if is_wanted else suppress(UserError):
                 title = f"{column}_label" if column in _RESERVED_NAMES else column
                 attribute, codes = encode(raw[column], title)
@@ -111,11 +110,17 @@ def _find_roles(raw: pd.DataFrame, path: Path, target: str | None) -> dict[str, 
             raise UserError(f"In {path}, the target could be {' or '.join(found)}. Choose one with --target.")
         if role == "image path":  # Beside the files' names, `image_id` is often a bare key.
             found.sort(key=lambda column: not IMAGE_ENDING.search(str(raw[column].iloc[0]).lower()))
-        if found:
-            roles[role] = found[0]
-        elif role != "person":
+        if not found:
             raise UserError(f"{path} has no {role} column. Name it one of: {', '.join(names)}.")
+        roles[role] = found[0]
     return roles
+
+
+def _person_columns(columns: pd.Index, named: str | None, labels: list[str]) -> list[str]:
+    if named and fold(named) not in columns.map(fold):
+        raise unknown_name("column", named, columns)
+    names = PERSON_COLUMNS.difference(labels) | ({fold(named)} if named else set())
+    return [column for column in columns if fold(column) in names]
 
 
 def _require_filled(raw: pd.DataFrame, path_column: str, path: Path) -> None:
@@ -152,21 +157,11 @@ def _splits(column: pd.Series, path: Path) -> pd.Series:
     return codes.astype(np.int8)
 
 
-def _people(column: pd.Series, splits: pd.Series) -> pd.Series:
-    people = people_of(column)
-    if (tested := people[splits == TEST].nunique()) < _FEWEST_PEOPLE:
-        raise UserError(
-            f"The column {column.name} has {counted(tested, 'value')} in the test split, too few people "
-            "for the intervals to count. Rename the column, and they count images."
-        )
-    return people
-
-
 def _is_candidate(column: pd.Series) -> bool:
     """Whether a column that was not asked for looks like a label, and not like a note or a measurement."""
     is_usable = bool(fold(column.name)) and not column.hasnans
     return is_usable and column.drop_duplicates().str.lower().nunique() <= min(100, len(column) // 4)
 
 
-_OPTIONS = ("target", "guiding", "seed", "fit", "overlap", "select_on_test")
+_OPTIONS = ("target", "guiding", "seed", "fit", "person", "overlap", "select_on_test")
 DATA_SET = DataSet(read, None, (), "unbiased", Preprocessing(fit="pad"), options=_OPTIONS)

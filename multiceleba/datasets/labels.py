@@ -43,11 +43,6 @@ def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
     return attribute, pd.Index(ordered).get_indexer(pd.Index(keys)).astype(np.int16)[rows]
 
 
-def people_of(column: pd.Series) -> pd.Series:
-    """In doubt, two spellings are one person: that hides no leak, and makes no interval too narrow."""
-    return column.map({spelling: _word(spelling) for spelling in column.unique()})
-
-
 def _is_plain_word(spelling: str) -> bool:
     """Whether its letter case says nothing, as in `cat`, `Cat` and `CAT` but not in `AaBb`."""
     styles = (str.lower, str.upper, str.capitalize, str.title, capwords)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from multiceleba._util.errors import UserError, counted
 from multiceleba.benchmark.splits import SPLITS, TRAIN, in_later_split
+from multiceleba.datasets.people import first_linked_rows
 from multiceleba.datasets.request import Overlap
 from multiceleba.sources.duplicates import content_keys
 from multiceleba.sources.images import FoundImages
@@ -45,12 +46,7 @@ def settle(table: pd.DataFrame, found: FoundImages, choice: Overlap | None) -> t
 
 def linked(table: pd.DataFrame) -> np.ndarray:
     """A number for each row, the same for rows that a person or an image joins, if only through others."""
-    units, before = pd.Series(range(len(table)), table.index), None
-    while not units.equals(before):  # type: ignore[arg-type]
-        before = units
-        for kind in table.columns.intersection(list(_PLURALS)):
-            units = units.groupby(table[kind]).transform("min")
-    return units.to_numpy()
+    return first_linked_rows(table.filter(list(_PLURALS)))
 
 
 def _finding(kind: str, table: pd.DataFrame, shared: np.ndarray) -> str:

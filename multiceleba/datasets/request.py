@@ -37,6 +37,8 @@ class BuildRequest:
     """Build from your own table of image path, split, target and bias columns."""
     fit: Annotated[Literal["crop", "pad", "stretch"] | None, option(default="pad")] = None
     """Your own data: make images square by keeping the centre, adding borders, or stretching."""
+    person: Annotated[str | None, option("COLUMN")] = None
+    """Your own data: a column that says whom each image shows, if not named like patient_id."""
     overlap: Annotated[Overlap | None, option(default="refuse")] = None
     """Your own data: drop a person or image in two splits from the earlier one, or keep it."""
     select_on_test: bool = False

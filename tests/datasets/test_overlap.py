@@ -69,7 +69,7 @@ def test_copies_within_a_split_are_no_leak(rows, own):
 
 
 @pytest.mark.parametrize(("earlier", "later"), [(TRAIN, VAL), (TRAIN, TEST), (VAL, TEST)])
-@pytest.mark.parametrize("spellings", [("ann", "Ann "), ("7000", "7000.0")])
+@pytest.mark.parametrize("spellings", [("ann", "Ann "), ("7000", "7000.0"), ("00700", "700")])
 def test_a_person_leaves_the_earlier_split_whole(rows, own, earlier, later, spellings):
     rows["Patient ID"] = rows.index.astype(str)
     rows.loc[[earlier, earlier + 7], "Patient ID"], rows.loc[later, "Patient ID"] = spellings
@@ -81,6 +81,26 @@ def test_a_person_leaves_the_earlier_split_whole(rows, own, earlier, later, spel
         own(rows, "--overlap", "drop").table["image_id"].tolist()
         == rows["path"].drop([earlier, earlier + 7]).tolist()
     )
+
+
+@pytest.mark.parametrize("column", ["patient_id", "patient_no", "identity_id", "Subject Number", "donor"])
+def test_every_column_of_people_counts(rows, own, column):
+    rows["subject"] = rows.index + 2**60  # As floats, these would be one.
+    rows[column] = rows.index // 2
+    options = ["--labels-only", *(["--person", "Donor"] if column == "donor" else [])]
+    assert own(rows, *options).table["person"].nunique() == 60
+    rows.loc[TEST, column] = 0
+    with pytest.raises(SystemExit, match=r"1 person is in several splits, such as '0'.*remove 2 rows"):
+        own(rows, *options)
+
+
+def test_a_misspelt_person_column_is_refused(rows, own):
+    with pytest.raises(SystemExit, match="donr"):
+        own(rows.assign(donor=rows.index), "--person", "donr")
+
+
+def test_people_may_be_the_classes(rows, own):
+    assert "person" not in own(rows.rename(columns={"target": "user"}), "--target", "user").table
 
 
 @pytest.mark.parametrize("left_out", [TRAIN, TEST])
