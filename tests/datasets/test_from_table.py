@@ -37,9 +37,9 @@ def table(tmp_path):
     return pd.DataFrame(rows, columns=["path", "split", "label", "colour", "blurred", "note"])
 
 
-def fingerprint(cli, text):
+def fingerprint(cli, text, *options):
     Path("shapes.csv").write_bytes(text.encode())
-    cli("build", "--table", "shapes.csv", "--biases", "colour,blurred")
+    cli("build", "--table", "shapes.csv", "--biases", "colour,blurred", *options)
     return store.load("shapes").record.fingerprint
 
 
@@ -81,7 +81,8 @@ def test_as_people_save_it(table, cli, tmp_path):
         ),
     ]:
         assert fingerprint(cli, text) == clean
-    fingerprint(cli, table.assign(path=[str(tmp_path / path) for path in table["path"]]).to_csv(index=False))
+    absolute = table.assign(path=[str(tmp_path / path) for path in table["path"]])
+    fingerprint(cli, absolute.to_csv(index=False), "--replace")  # Its ids start from the common folder.
     assert MultiCelebA(benchmark="shapes")[0][0].height == 16
 
 

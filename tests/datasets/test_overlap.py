@@ -100,7 +100,9 @@ def test_a_misspelt_person_column_is_refused(rows, own):
 
 
 def test_people_may_be_the_classes(rows, own):
-    assert "person" not in own(rows.rename(columns={"target": "user"}), "--target", "user").table
+    assert (
+        "person" not in own(rows.rename(columns={"target": "user"}), "--target", "user", "--name", "t").table
+    )
 
 
 @pytest.mark.parametrize("left_out", [TRAIN, TEST])
