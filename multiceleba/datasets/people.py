@@ -30,8 +30,9 @@ def people_of(columns: pd.DataFrame, is_tested: pd.Series) -> pd.Series:
     coarsest = numbers.nunique().idxmin()
     people = columns[coarsest].iloc[first_linked_rows(numbers)].set_axis(columns.index)
     if (tested := people[is_tested].nunique()) < _FEWEST_PEOPLE:
+        joined = " with ".join(columns.columns)
         raise UserError(
-            f"The column {' with '.join(columns)} has {counted(tested, 'value')} in the test split, too few "
+            f"The column {joined} has {counted(tested, 'value')} in the test split, too few "
             "people for the intervals to count. Rename the column, and they count images."
         )
     return people
