@@ -21,9 +21,7 @@ def evaluate(
     against: Annotated[tuple[Path, ...], arg(metavar="FILE...")] = (),
     resamples: int | None = None,
     json: cli.Json = False,
-    benchmark: Annotated[
-        str | None, arg(metavar="NAME", help_behavior_hint="(default: the runs', else multiceleba)")
-    ] = None,
+    benchmark: cli.RunsBenchmark = None,
     root: cli.Root = None,
 ) -> None:
     """Score predictions, with 95% intervals.
@@ -34,7 +32,6 @@ def evaluate(
         split: The split that was predicted.
         against: Another method's files or runs, to compare with image by image.
         resamples: Has no effect: the intervals are computed, not drawn.
-        benchmark: Which built benchmark to use.
     """
     from multiceleba._util.files import to_json
     from multiceleba.predictions.matching import match_with_scores

@@ -28,7 +28,7 @@ def add(
     trains_on_validation: bool = False,
     seeds: tuple[int, ...] = (),
     entries: cli.Entries = None,
-    benchmark: cli.BenchmarkName = OFFICIAL,
+    benchmark: cli.RunsBenchmark = None,
     root: cli.Root = None,
 ) -> None:
     """Make an entry from run folders, which describe themselves, or from test predictions.
@@ -47,11 +47,11 @@ def add(
         trains_on_validation: It fitted weights to the validation split.
         seeds: Each file's seed. By default 0, 1, 2, ...
     """
-    from multiceleba.benchmark import store
     from multiceleba.board.entries import Description, write_entry
     from multiceleba.board.ranking import default_folder
+    from multiceleba.predictions.run_folders import benchmark_of
 
-    built = store.load(benchmark, root)
+    built = benchmark_of(paths, benchmark, root)
     known: dict[str, Any] = {
         "fingerprint": built.record.fingerprint,
         "seeds": seeds or tuple(range(len(paths))),

@@ -19,6 +19,7 @@ def sweep(
     trials: int = 1,
     seeds: int = 3,
     fixed: Annotated[tuple[str, ...], arg(name="set", metavar="NAME=VALUE...")] = (),
+    model: Annotated[str | None, cli.option("NAME")] = None,
     augment: Annotated[str | None, cli.option("NAME")] = None,
     out: Annotated[Path, cli.option("DIR")] = Path("runs", "sweep"),
     entries: cli.Entries = None,
@@ -40,7 +41,8 @@ def sweep(
         preset: The settings to start from.
         trials: Settings to try for each method: the preset's, then its recipes and search ranges.
         seeds: Seeds for the chosen settings. An entry needs three.
-        fixed: Settings for every run, such as steps=200 model=resnet50. These are not searched.
+        fixed: Settings for every run, such as steps=200 lr=0.01. These are not searched.
+        model: For every run: the backbone, as for `multiceleba train`.
         augment: For every run: randaugment, trivialaugment, colorjitter or FILE.py:FUNCTION.
         out: The folder of runs. The same command goes on where it stopped.
         devices: Run one job at a time on each of these.
@@ -63,7 +65,7 @@ def sweep(
     if min(trials, seeds) < 1:
         raise UserError("--trials and --seeds must be at least 1.")
     built, settings = store.load(benchmark, root), _settings(fixed)
-    settings |= {"augment": augment} if augment else {}
+    settings |= {name: value for name, value in {"model": model, "augment": augment}.items() if value}
     data_set = built.record.data_set
     settings = plan.table_settings(table, data_set) | settings
     test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))

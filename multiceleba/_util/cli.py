@@ -25,6 +25,9 @@ def option(metavar: str | None = None, default: str | None = None, help: str | N
 
 Root = Annotated[Path | None, option("DIR", "$MULTICELEBA_HOME, or your cache", "Where benchmarks are kept.")]
 BenchmarkName = Annotated[str, option("NAME", help="Which built benchmark to use.")]
+RunsBenchmark = Annotated[
+    str | None, option("NAME", "the runs', else multiceleba", "Which built benchmark to use.")
+]
 Biases = Annotated[str | None, option("A,B", "as built", "Biases to group by, such as gender,age,mouth.")]
 Entries = Annotated[Path | None, option("DIR", "benchmarks/leaderboard/BENCHMARK", "The folder of entries.")]
 Json = Annotated[bool, option(help="Print JSON in place of tables.")]

@@ -22,10 +22,10 @@ _OVERSHOOT = 0.5  # Noise and bicubic filters go a little beyond 0 and 1. Normal
 
 
 def find_transform(augment: str | Transform) -> Transform:
-    """From a name, `file.py:function`, or a callable. A function without parameters makes the transform."""
+    """From a name, `file.py:function`, or a callable. A function that needs no argument makes it."""
     if isinstance(augment, str):
         augment = load_function(augment) if names_function(augment) else named(augment)
-    if inspect.isfunction(augment) and not inspect.signature(augment).parameters:
+    if inspect.isfunction(augment) and not _takes_image(augment):
         augment = augment()
     if not callable(augment) or isinstance(augment, type):
         raise UserError(
@@ -33,6 +33,11 @@ def find_transform(augment: str | Transform) -> Transform:
             "such as `RandAugment()` or `Compose([...])`."
         )
     return augment
+
+
+def _takes_image(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
 
 
 class ImageTransform:
@@ -70,15 +75,20 @@ class ImageTransform:
                 image[:] = result
 
     def _trials(self) -> tuple[Callable[[np.ndarray], Any], list[np.ndarray]]:
-        """The first form that raises no error, and a sample of each result's values."""
-        card, errors = _test_card(self.shape[0]), []
+        """The first form that raises no error and gets white back as white, and a sample of each result."""
+        card, errors, misread = _test_card(self.shape[0]), [], None
         for form in (Image.fromarray, _as_floats, _as_bytes):
             try:
                 outputs = [self._apply(form(card), seed) for seed in range(_TRIALS)]
             except Exception as error:
                 errors.append(error)
-            else:
-                return form, [self._pixels(output)[::7].ravel() for output in outputs]
+                continue
+            results = [self._pixels(output)[::7].ravel() for output in outputs]
+            if form is not _as_floats or not _is_meant_for_bytes(results):
+                return form, results
+            misread = form, results
+        if misread:
+            return misread
         raise _failure(*errors[:2]) from errors[0]
 
     def _apply(self, image: Any, seed: int) -> Any:
@@ -116,6 +126,12 @@ class ImageTransform:
                 "--resolution, or end with a Resize."
             )
         return output if output.dtype == np.uint8 else 255 * output.astype(np.float32, copy=False)
+
+
+def _is_meant_for_bytes(results: list[np.ndarray]) -> bool:
+    """Given floats, such code returns bytes that are nearly black, or fills in values like 128."""
+    values = np.concatenate(results)
+    return bool(np.median(values) < 16 if values.dtype == np.uint8 else values.max() > 16 * 255)
 
 
 def _as_bytes(pixels: np.ndarray) -> torch.Tensor:

@@ -8,7 +8,7 @@ from multiceleba._util.errors import UserError
 from multiceleba._util.files import from_json, read_limited, sha256_of
 from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
-from multiceleba.benchmark.benchmark import Split
+from multiceleba.benchmark.benchmark import Benchmark, Split
 from multiceleba.benchmark.record import Record
 from multiceleba.predictions.files import MAX_BYTES
 
@@ -33,12 +33,18 @@ def split_to_score(
     paths: Sequence[Path], name: str, benchmark: str | None, biases: str | None, root: Path | None
 ) -> Split:
     """Unless they are named, the benchmark and the biases are those of the runs among `paths`."""
+    opened = benchmark_of(paths, benchmark, root)
     runs = {path: _read(path).settings for path in paths if path.is_dir()}
-    opened = store.load(benchmark or next((run.benchmark for run in runs.values()), OFFICIAL), root)
     for folder in runs:
         require_own_benchmark(folder, opened.record)
     theirs = {run.biases or None for run in runs.values()}
     return opened.split(name, theirs.pop() if biases is None and len(theirs) == 1 else biases)
+
+
+def benchmark_of(paths: Sequence[Path], name: str | None, root: Path | None) -> Benchmark:
+    """The one named, else that of the first run among `paths`, else MultiCelebA."""
+    of_runs = (_read(path).settings.benchmark for path in paths if path.is_dir())
+    return store.load(name or next(of_runs, OFFICIAL), root)
 
 
 def predictions_in(folder: Path, split: Split) -> Path:

@@ -20,14 +20,11 @@ from reference_training.networks.pooling import Pooled, trial_images, with_width
 from reference_training.networks.tensor_files import packed
 
 
-def split_model(settings: dict[str, Any]) -> tuple[dict[str, Any], nn.Module | None]:
-    """Settings in which `model` is a name, and the module that was given in its place, if one was."""
-    model = settings.get("model")
-    if isinstance(model, nn.Module):
-        return settings | {"model": f"module:{type(model).__name__}"}, model
-    if callable(model):
-        raise UserError("As `model`, pass the module that this function makes, or 'FILE.py:FUNCTION'.")
-    return settings, None
+def split_model(settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Settings in which `model` is a name, and the module or function given in its place, if one was."""
+    if not callable(model := settings.get("model")):
+        return settings, None
+    return settings | {"model": f"module:{getattr(model, '__name__', type(model).__name__)}"}, model
 
 
 def named_by_user(model: Any) -> Any:

@@ -94,7 +94,7 @@ def _own_benchmark(folder: RunFolder, record: RunRecord, root: PathLike | None) 
 
 def _class_order(learnt: Attribute, split: Split) -> list[int]:
     """For each of the split's classes, the network's output of that name."""
-    ours, theirs = learnt.values, split.grouping.target.values
+    ours, theirs = _class_names(learnt), _class_names(split.grouping.target)
     if set(ours) != set(theirs):
         only_ours, only_theirs = (
             ", ".join(sorted(set(a) - set(b))[:3]) or "none" for a, b in ((ours, theirs), (theirs, ours))
@@ -105,6 +105,11 @@ def _class_order(learnt: Attribute, split: Split) -> list[int]:
             "predict its folder with --images."
         )
     return list(map(ours.index, theirs))
+
+
+def _class_names(target: Attribute) -> list[str]:
+    """Classes that are numbers are named after their column, as `y=1`."""
+    return [value.removeprefix(f"{target.original_name}=") for value in target.values]
 
 
 def _logits(model: Classifier, split: Split, record: RunRecord, device: str | None) -> np.ndarray:

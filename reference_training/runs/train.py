@@ -51,6 +51,9 @@ class Run:
     val: Report
     test: Report
 
+    def __fspath__(self) -> str:
+        return self.folder
+
 
 @together()
 def train(
@@ -82,7 +85,7 @@ def train(
             `metrics.csv` as a dict, and then one with the final scores.
         tensorboard: The same as naming it in `log_to`.
         settings: Any field of `Config` or of the method, such as `seed=1` or `lr=1e-3`. `model` may also
-            be a torch module, which is copied and stays as it is.
+            be a function that makes a torch module, or a module, which is copied and stays as it is.
     """
     if isinstance(method, Method):
         raise UserError("Pass the method's class, not an instance, and its settings as keywords.")

@@ -104,12 +104,24 @@ def test_what_cannot_work_is_refused_before_the_first_batch(val, augment, cause)
         loader_of(val, augment)
 
 
+def test_code_that_is_written_for_bytes_gets_bytes(val):
+    def brighter(image):
+        return (image.float() + 10).clamp(0, 255).to(torch.uint8)
+
+    def marked(image):
+        return image.index_fill(1, torch.tensor([0]), 128) if torch.rand(()) < 0.2 else image
+
+    for step in (brighter, marked):
+        wanted = images_of(loader_of(val, v2.Compose([v2.PILToTensor(), step])))
+        assert torch.equal(images_of(loader_of(val, step)), wanted)
+
+
 def test_names_and_files(val):
     assert type(named("Trivial-Augment")) is v2.TrivialAugmentWide
     assert named("colour jitter").hue == named("color_jitter").hue == (-0.1, 0.1)
     Path("mine.py").write_text(
         "from torchvision.transforms.v2 import RandAugment\n"
-        "ready = RandAugment()\ndef make(): return ready\ndef apply(image): return ready(image)\n"
+        "ready = RandAugment()\ndef make(strength=9): return ready\ndef apply(image): return ready(image)\n"
     )
     wanted = images_of(loader_of(val, v2.RandAugment()))
     assert not torch.equal(wanted, images_of(loader_of(val, None)))

@@ -213,7 +213,6 @@ class WithExtraState(nn.Flatten):
         (Returning(lambda x: (x, x)), "not clear which part"),
         (Returning(lambda x: x.mean(dim=0)), "For 5 images"),
         (Returning(lambda x: x.flatten(1).long()), "real numbers"),
-        (small_net, "pass the module"),
         ("module:Net", "give a torch module"),
         ("private/net.py:nothing", "no function named nothing"),
         ("private/net.py", "FILE.py:FUNCTION"),
@@ -239,7 +238,7 @@ def test_a_sweep_of_files_in_two_folders_enters_no_path_and_not_the_papers_track
     command = ("sweep", "--benchmark", "folder", "--root", ".", "--entries", "entries", "--preset", "quick")
     command += ("--methods", "m.py", "--set", *(f"{key}={value}" for key, value in settings.items()))
     for _ in range(2):
-        cli(*command, f"model={Path.cwd()}/private/net.py:make")
+        cli(*command, "--model", f"{Path.cwd()}/private/net.py:make")
     assert len(jobs_run) == 3
     text = Path("entries/mine-quick/entry.json").read_text()
     assert "private" not in text
@@ -247,6 +246,29 @@ def test_a_sweep_of_files_in_two_folders_enters_no_path_and_not_the_papers_track
         "net.py:make",
         "the submitter's own",
     ]
+
+
+def test_the_seeds_of_a_function_make_an_entry(cli):
+    def make():
+        return nn.Conv2d(3, 4, 3)
+
+    runs = [train("erm", out=f"seed{seed}", seed=seed, model=make, **TINY) for seed in (0, 1, 2, 0)]
+    assert not list(Path().glob("earlier-*"))
+    assert load_model(runs[0], model=make).width == 4
+    told = (
+        "--name",
+        "mine",
+        "--pretraining",
+        "none",
+        "--code",
+        "here",
+        "--entries",
+        "entries",
+        "--root",
+        ".",
+    )
+    cli("leaderboard", "add", *(run.folder for run in runs[:3]), *told)
+    assert json.loads(Path("entries/mine/entry.json").read_text())["backbone"] == "module:make"
 
 
 def test_a_modules_class_cannot_pass_for_the_papers_backbone():

@@ -101,6 +101,15 @@ def test_another_benchmark_gets_the_models_preprocessing_and_its_own_numbering(r
         predict(run, benchmark="other")
 
 
+def test_classes_that_are_numbers_match_under_any_columns_name(small):
+    toy = store.load("toy", small)
+    for column in ("y", "label"):
+        target = replace(toy.record.target, original_name=column, values=(f"{column}=0", f"{column}=1"))
+        store.save(toy.assemble(replace(toy.record, name=column, target=target), toy.table), None)
+    run = train("erm", "quick", out="run", benchmark="y", **SETTINGS)
+    assert predict(run, benchmark="label")["prediction"].equals(predict(run)["prediction"])
+
+
 def test_a_rebuilt_benchmark_is_taken_only_by_name(run, toy_root):
     with pytest.raises(UserError, match=r"other images or labels.*--benchmark toy"):
         predict(run, root=toy_root)
