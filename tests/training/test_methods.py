@@ -130,10 +130,10 @@ def test_with_empty_cells_a_killed_run_resumes_to_the_same_weights(
             raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoint, "save", save_and_die)
-    resumed = None
-    while resumed is None:  # It is killed once in each stage.
+    for _ in range(10):  # It is killed once in each stage.
         with suppress(KeyboardInterrupt):
             resumed = train(name, "quick", out="resumed", **options)
+            break
     assert 1 <= saves.count(3) == saves.count(1)
     for file in ("model.safetensors", "metrics.csv", "predictions-test.csv"):
         assert Path(resumed.folder, file).read_bytes() == Path(unbroken.folder, file).read_bytes()
