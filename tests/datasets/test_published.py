@@ -89,7 +89,8 @@ def test_it_builds_loads_trains_scores_and_exports(build, cli, name):
     for form in ("subpopbench", "croissant", "imagefolder"):
         cli("export", form, "--benchmark", name, "--out", form)
     rows = pd.concat(split.metadata for split in splits)[["image_id", "target"]].to_numpy().tolist()
-    assert pd.read_csv("subpopbench/metadata.csv")[["filename", "y"]].to_numpy().tolist() == rows
+    (exported,) = Path("subpopbench").glob("metadata*.csv")
+    assert pd.read_csv(exported)[["filename", "y"]].to_numpy().tolist() == rows
     (table,) = Path("croissant").glob("*.parquet")
     assert pd.read_parquet(table)[["image_id", "target"]].to_numpy().tolist() == rows
     listed = pd.read_json("imagefolder/test/metadata.jsonl", lines=True)
