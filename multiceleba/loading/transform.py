@@ -1,9 +1,7 @@
 """A user's transform, applied to each image with a seed of its own, before the batch is normalised."""
 
 import inspect
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from multiceleba._util.user_files import load_function, names_function
 from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.pipelines import Transform, named, own_steps
 from multiceleba.loading.preprocess import Normalisation, enlarged
+from multiceleba.loading.randomness import random_state_kept, seed_host
 from multiceleba.loading.squares import zoomed_in
 
 _TRIALS = 64  # A step that needs a tensor, such as RandomErasing, may act on only a few images.
@@ -47,7 +46,7 @@ class ImageTransform:
         self.shape = size, size, 3
         self._steps, is_normalised = own_steps(transform, rule)
         self._normalisation = Normalisation(rule.mean, rule.std) if is_normalised else None
-        with _random_state_kept():
+        with random_state_kept():
             self._form, results = self._trials()
         self.dtype = np.result_type(*{result.dtype for result in results})
         """uint8, or float32 on the same scale, so that nothing is rounded or clamped."""
@@ -61,7 +60,7 @@ class ImageTransform:
     def __call__(self, squares: np.ndarray, seeds: np.ndarray, images: np.ndarray) -> None:
         size = self.shape[0]
         batch = enlarged(zoomed_in(torch.from_numpy(squares), size).permute(0, 3, 1, 2), size)
-        with _random_state_kept():
+        with random_state_kept():
             for pixels, seed, image in zip(batch.permute(0, 2, 3, 1).numpy(), seeds, images, strict=True):
                 try:
                     output = self._apply(self._form(pixels), int(seed))
@@ -92,10 +91,7 @@ class ImageTransform:
         raise _failure(*errors[:2]) from errors[0]
 
     def _apply(self, image: Any, seed: int) -> Any:
-        # Torch and NumPy have one algorithm, so they get different seeds.
-        torch.default_generator.manual_seed(seed % 2**32)
-        np.random.seed(~seed % 2**32)  # noqa: NPY002
-        random.seed(seed)
+        seed_host(seed)
         for step in self._steps:
             image = step(image)
         return image
@@ -151,14 +147,3 @@ def _test_card(size: int) -> np.ndarray:
 def _failure(*errors: Exception) -> UserError:
     causes = dict.fromkeys(f"{type(error).__name__}: {error}" for error in errors)
     return UserError("The augmentation failed on an image. " + "\nAnd on it as a tensor: ".join(causes))
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    pythons, numpys = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)  # noqa: NPY002

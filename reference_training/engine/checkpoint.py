@@ -37,6 +37,8 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     best_step: int = 0
+    rows_checksum: int | None = None
+    """Of the rows drawn in the current stage. Version 1 has none."""
 
     @property
     def total_steps(self) -> int:

@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 import warnings
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from textwrap import shorten
 
@@ -38,11 +37,6 @@ class Hardware:
     def full_device(self) -> torch.device:
         """Where float64 and rare operators run. Apple's GPU has neither."""
         return torch.device("cpu") if self.device.type == "mps" else self.device
-
-    def own_randomness(self) -> AbstractContextManager[None]:
-        """Afterwards, the caller's random generators are as they were."""
-        kind = self.device.type
-        return torch.random.fork_rng([] if kind == "cpu" else [self.device], device_type=kind)
 
     def tune_process(self, batch_pixels: int) -> None:
         if self.device.type == "cuda":

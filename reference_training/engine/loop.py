@@ -4,10 +4,9 @@ import copy
 import logging
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +15,12 @@ from tqdm import tqdm
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.loading.randomness import random_state_kept, seed_host
 from multiceleba.scoring.metrics import cell_accuracy, point_metrics
 from reference_training.engine import checkpoint, forecast, history, schedule
 from reference_training.engine.checkpoint import Progress
 from reference_training.engine.context import Context
+from reference_training.engine.draws import Draws
 from reference_training.engine.method import Method, Stage
 from reference_training.engine.replicas import Replicas
 from reference_training.engine.selection import Candidate, shortlist
@@ -43,7 +44,7 @@ class Loop:
     """Trains a method stage by stage, and keeps the weights that validation likes best.
 
     All randomness is drawn anew from the seed, the stage, the step and the rank. A resumed run
-    therefore repeats an unbroken one without any generator's state being saved.
+    therefore repeats an unbroken one without any global generator's state being saved.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class Loop:
     def fit(self) -> Classifier:
         hardware = self._context.hardware
         hardware.tune_process(self._context.batch_pixels)
-        with hardware.own_randomness(), self._replicas.averaging_gradients():
+        with random_state_kept(hardware.device), self._replicas.averaging_gradients():
             self._seed()
             self._method.start(self._context)
             result = copy.deepcopy(self._method.model)
@@ -83,9 +84,11 @@ class Loop:
     def _run_stage(self, index: int, stage: Stage) -> None:
         model = self._method.model
         evaluated = copy.deepcopy(model) if self._config.averaging else model
-        state = State({"self": self._method, "average": evaluated, "kept": self._kept})
+        draws = Draws(stage.sampler, np.random.default_rng([self._config.seed, index]))
+        roots = {"self": self._method, "average": evaluated, "kept": self._kept}
+        state = State(roots | {"stage.step": stage.step, "sampler": draws.state})
         path = self._checkpoints and self._checkpoints / f"stage-{index + 1}.safetensors"
-        batches = self._begin(index, stage, state, path)
+        self._begin(index, stage, draws, state, path)
         self._replicas.copy_first(state.modules)
         progress, saved_at = self.progress, time.monotonic()
         validations = self._validation_steps(stage.steps)
@@ -103,7 +106,7 @@ class Loop:
                 if start < progress.step or progress.stopped:
                     continue
                 self._seed(index, start, rank=self._replicas.rank)
-                self._train(stage, range(start, end), batches, state, bar)
+                self._train(stage, range(start, end), draws, state, bar)
                 if end in validations:
                     bar.set_postfix_str(self._validate(stage, evaluated), refresh=False)
                 is_last = end == stage.steps or progress.stopped
@@ -113,28 +116,23 @@ class Loop:
         model.load_state_dict(evaluated.state_dict())
         schedule.reset(state.optimizers)  # The next stage has its own.
 
-    def _begin(self, index: int, stage: Stage, state: State, path: Path | None) -> Iterator[np.ndarray]:
-        """Set the progress and the state, from the checkpoint if there is one. Return the batches to come."""
+    def _begin(self, index: int, stage: Stage, draws: Draws, state: State, path: Path | None) -> None:
+        """Set the progress, the draws and the state, from the checkpoint if there is one."""
         self.progress = replace(self.progress, earlier_steps=self.progress.total_steps, step=0, stopped=False)
-        batches = iter(stage.sampler(np.random.default_rng([self._config.seed, index])))
         self._collect_logged()
         if saved := checkpoint.load(path, self._replicas):
             self.progress = saved.progress
             log.info("Resuming stage %d at step %d.", index + 1, self.progress.step)
-            if self.progress.step < stage.steps:  # First, since the sampler may move the method's state too.
-                deque(islice(batches, self.progress.step), maxlen=0)
+            if self.progress.step < stage.steps and not self.progress.stopped:
+                draws.catch_up(self.progress, self._method, path)  # First, since it may move the state too.
             saved.restore(state, self._context.hardware.device)
             state.check()
             self._context.logged.clear()
-        return batches
 
-    def _train(
-        self, stage: Stage, steps: range, batches: Iterator[np.ndarray], state: State, bar: tqdm
-    ) -> None:
+    def _train(self, stage: Stage, steps: range, draws: Draws, state: State, bar: tqdm) -> None:
         method, average, losses = self._method, state.roots["average"], []
         for step in steps:
-            if (rows := next(batches, None)) is None:
-                raise UserError("The method's sampler ran out. It must yield batches without end.")
+            rows = draws.next()
             if self._config.schedule == "cosine":
                 schedule.follow_cosine(state.optimizers, step, stage.steps)
             batch = self._context.train.batch(self._replicas.share(rows, method.batch_parts), step)
@@ -146,6 +144,7 @@ class Loop:
             if step in (0, steps[-1]) or state.has_visibly_changed():
                 state.check()
             bar.update()
+        self.progress.rows_checksum = draws.checksum
         self._account(self._replicas.mean(torch.stack(losses)))
         self._collect_logged()
         self._replicas.reconcile(state.modules)
@@ -215,7 +214,9 @@ class Loop:
 
     def _seed(self, *place: int, rank: int = 0) -> None:
         sequence = np.random.SeedSequence(self._config.seed, spawn_key=place)
-        torch.manual_seed(int(sequence.generate_state(rank + 1)[rank]))
+        seed = int(sequence.generate_state(rank + 1)[rank])
+        torch.manual_seed(seed)  # Every device's too.
+        seed_host(seed)
 
     def _diverged(self, symptom: str) -> DivergedError:
         return DivergedError(

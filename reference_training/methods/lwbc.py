@@ -54,6 +54,7 @@ class LWBC(Method, name="lwbc"):
         "quick": {"byol_epochs": 4, "lr": 1e-3, "steps": 2000, "eval_every": 200},
     }
     search = {"subset_size": (30, 100, 300), "smoothing": (0.01, 0.02, 0.1)}
+    not_saved = ("features",)  # They are large, and `stages` computes them again.
 
     def stages(self) -> Iterator[Stage]:
         if not is_pretrained(self.context.config):
@@ -64,7 +65,8 @@ class LWBC(Method, name="lwbc"):
             del self.byol, self.byol_optimizer
         self.committee = Committee(self.members, self.model.width, self.data.num_classes).to(self.device)
         self.committee_optimizer = self.context.new_optimizer(self.committee)
-        step = partial(self.heads_step, self.data.outputs(self.model, features=True), self.subsets())
+        self.features = self.data.outputs(self.model, features=True)
+        step = partial(self.heads_step, self.subsets())
         yield Stage(self.data.ordinary(), self.context.steps, step=step)
 
     def byol_step(self, batch: Batch) -> Tensor:
@@ -78,8 +80,8 @@ class LWBC(Method, name="lwbc"):
         counts = np.array([np.bincount(next(draws), minlength=len(self.data)) for _ in range(self.members)])
         return torch.tensor(counts > 0, device=self.device)
 
-    def heads_step(self, all_features: Tensor, subsets: Tensor, batch: Batch) -> Tensor:
-        features, inside = all_features[batch.rows], subsets[:, batch.rows]
+    def heads_step(self, subsets: Tensor, batch: Batch) -> Tensor:
+        features, inside = self.features[batch.rows], subsets[:, batch.rows]
         votes = self.logit_scale * self.committee(features)
         losses = F.cross_entropy(votes.transpose(1, 2), batch.targets.expand_as(inside), reduction="none")
         loss = ((inside * losses).sum(dim=1) / inside.sum(dim=1).clamp(min=1)).sum()

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch.nn.functional as F
@@ -35,19 +34,21 @@ class SoftCon(Method, name="softcon"):
         "quick": {"steps": 160, "eval_every": 32, "first_share": 0.5},
     }
     search = {"class_weight": (0.01, 0.1, 1), "rarity_cap": (0, 10, 100)}
+    not_saved = ("bias_features",)  # They are large, and `stages` computes them again.
 
     def stages(self) -> Iterator[Stage]:
         self.biased = self.context.new_side_model(self.bias_model)
         self.biased_optimizer = self.context.new_optimizer(self.biased)
         steps = math.ceil(self.first_share * self.context.steps)
         yield Stage(self.data.ordinary(), steps, selects=False, step=self.biased_step)
-        bias_features = F.normalize(self.data.outputs(self.biased, features=True), dim=1)
+        self.bias_features = F.normalize(self.data.outputs(self.biased, features=True), dim=1)
         del self.biased, self.biased_optimizer
         contrasted = self.data.ordinary(
-            self.copies(bias_features), max(1, self.context.config.batch_size // 2)
+            self.copies(self.bias_features), max(1, self.context.config.batch_size // 2)
         )
-        step = partial(self.contrastive_step, bias_features)
-        yield Stage(end_to_end(self.data.ordinary(), contrasted), self.context.steps, step=step)
+        yield Stage(
+            end_to_end(self.data.ordinary(), contrasted), self.context.steps, step=self.contrastive_step
+        )
 
     def biased_step(self, batch: Batch) -> Tensor:
         return descend(F.cross_entropy(self.biased(batch.images), batch.targets), self.biased_optimizer)
@@ -63,13 +64,13 @@ class SoftCon(Method, name="softcon"):
             rarity[rows] = np.maximum(1 - features[rows] @ usual, 1e-6)
         return np.minimum(rarity, self.rarity_cap * rarity.min())
 
-    def contrastive_step(self, bias_features: Tensor, batch: Batch) -> Tensor:
+    def contrastive_step(self, batch: Batch) -> Tensor:
         size = self.context.config.batch_size
         views = self.context.normalisation.two_views(
             batch.images[size:], least_area=1, degrees=20, grey_chance=0
         )
         rows, targets = batch.rows[size:].repeat(2), batch.targets[size:].repeat(2)
-        distances = (1 - similarities(bias_features[rows])).clamp(min=0) * (rows[:, None] != rows)
+        distances = (1 - similarities(self.bias_features[rows])).clamp(min=0) * (rows[:, None] != rows)
         pull = pair_loss(
             log_chances(self.model.features(views), self.temperature), distances * equal_pairs(targets)
         )

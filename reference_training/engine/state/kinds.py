@@ -42,6 +42,8 @@ class Node:
     items: list[Value] = field(default_factory=list)
     attributes: dict[str, Value] = field(default_factory=dict)
     data: Any = None
+    class_variables: dict[str, Value] = field(default_factory=dict)
+    hooks: list[Value] = field(default_factory=list)
 
 
 CONTAINERS = (OrderedDict, defaultdict, dict, list, set, deque, bytearray, types.SimpleNamespace)
@@ -112,14 +114,15 @@ def _is_fixed(kind: type) -> bool:
 def attributes_of(value: Any, is_rebuilt: bool) -> dict[str, Any]:
     """If resuming creates the object anyway, without those that are best left as they are created."""
     kind: type = type(value)
-    slots, left_out = _layout(kind)
+    slots, left_out = layout(kind)
     found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
     found |= getattr(value, "__dict__", {})
     return {name: part for name, part in found.items() if name not in left_out} if is_rebuilt else found
 
 
 @lru_cache(maxsize=1024)
-def _layout(kind: type) -> tuple[list[str], set[str]]:
+def layout(kind: type) -> tuple[list[str], set[str]]:
+    """Its slots, and the attributes that are not saved."""
     members = (item for base in kind.__mro__ for item in vars(base).items())
     slots = [name for name, m in members if isinstance(m, types.MemberDescriptorType) and name != "__dict__"]
     plumbing = (names for base, names in _PLUMBING.items() if issubclass(kind, base))

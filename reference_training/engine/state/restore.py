@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from multiceleba._util.errors import UserError
-from reference_training.engine.state import arrays, kinds
+from reference_training.engine.state import arrays, hidden, kinds
 from reference_training.engine.state.kinds import Node, Value
 from reference_training.engine.state.snapshot import State
 
@@ -45,6 +45,8 @@ class Restorer:
         (number,) = value
         if number not in self._made:
             self._made[number] = self._make(number, self._nodes[number])
+            for hook in self._nodes[number].hooks:
+                self.value(hook)
         return self._made[number]
 
     def _make(self, number: int, node: Node) -> Any:
@@ -116,6 +118,8 @@ class Restorer:
         else:
             _set_attributes(target, attributes)
             _set_items(target, items)
+            for name, part in node.class_variables.items():
+                hidden.set_class_variable(type(target), name, self.value(part))
             if kinds.has_extra_state(target):
                 target.set_extra_state(self.value(node.data))
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from multiceleba._util.errors import UserError
-from reference_training.engine.state import kinds
+from reference_training.engine.state import hidden, kinds
 from reference_training.engine.state.kinds import Node, Value
 
 
@@ -25,6 +25,7 @@ class State:
         first = Snapshot(roots, None)
         self.origins = first.by_path
         self._paths = {id(value): path for path, value in reversed(self.origins.items())}
+        self._hooks = first.hooks
         self._take_stock(first)
 
     def snapshot(self) -> "Snapshot":
@@ -32,7 +33,14 @@ class State:
 
     def check(self) -> None:
         """Refuse what has appeared since and could not be restored, and find the optimisers anew."""
-        self._take_stock(self.snapshot())
+        snapshot = self.snapshot()
+        for path, hooks in snapshot.hooks.items():
+            if hooks != self._hooks.get(path, hooks):
+                raise UserError(
+                    f"The method's {path} gained or lost a hook during training, which a resumed run could "
+                    "not repeat. Register it in `setup()` or between stages, and switch it with a flag."
+                )
+        self._take_stock(snapshot)
 
     def _take_stock(self, snapshot: "Snapshot") -> None:
         self.optimizers = [value for value in snapshot.objects if isinstance(value, torch.optim.Optimizer)]
@@ -56,6 +64,8 @@ class Snapshot:
         self.objects: list[Any] = []
         """One for each node."""
         self.by_path: dict[str, Any] = {}
+        self.hooks: dict[str, list[Any]] = {}
+        """The user's hooks on each object that existed when the stage began."""
         self._origins = origins
         self._numbers: dict[int, int] = {}
         self._in_state_dict = False
@@ -76,6 +86,8 @@ class Snapshot:
             self.nodes.append(node)
             self.objects.append(value)
             self._describe(node, value, path)
+            if not self._in_state_dict:
+                self._describe_hidden(node, value, path)
         return (self._numbers[id(value)],)
 
     def _describe(self, node: Node, value: Any, path: str) -> None:
@@ -131,6 +143,14 @@ class Snapshot:
         elif kinds.has_extra_state(value):
             node.data = self._add_copy(value.get_extra_state(), f"{path}.get_extra_state()")
 
+    def _describe_hidden(self, node: Node, value: Any, path: str) -> None:
+        if node.kind == "object":
+            for name, part in hidden.class_variables(type(value)).items():
+                node.class_variables[name] = self._add(part, f"{path}.__class__.{name}")
+        if node.origin:
+            hooks = self.hooks[node.origin] = hidden.hooks_of(value)
+            node.hooks = [self._add(hook, f"{path}[hook {place}]") for place, hook in enumerate(hooks)]
+
     def _add_copy(self, state: Any, path: str) -> Value:
         """An object that loads its own state expects to be handed a copy, and not its own parts."""
         outer = self._numbers, self._in_state_dict
@@ -176,6 +196,6 @@ def _refusal(value: Any, path: str, is_late: bool) -> UserError:
     cure = "Create it in `setup()`" if is_late else "Keep its state as numbers, arrays or tensors"
     return UserError(
         f"The method's {path} is a {type(value).__name__}{' made during training' if is_late else ''}, which "
-        f"a resumed run could not restore. {cure} or, if the result does not depend on it, name the "
-        "attribute in its class's `not_saved`."
+        f"a resumed run could not restore. {cure} or, if the result does not depend on it, hold it "
+        "in an attribute that its class's `not_saved` names."
     )
