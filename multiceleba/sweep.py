@@ -56,6 +56,7 @@ def sweep(
     from multiceleba._util.files import resolve_root
     from multiceleba.benchmark import store
     from multiceleba.board.ranking import default_folder
+    from reference_training.config.augment import augment_setting
     from reference_training.runs.train import check_fit
     from reference_training.sweeps import entering, plan, results, runners
     from reference_training.sweeps.search import Sweep
@@ -66,6 +67,8 @@ def sweep(
         raise UserError("--trials and --seeds must be at least 1.")
     built, settings = store.load(benchmark, root), _settings(fixed)
     settings |= {name: value for name, value in {"model": model, "augment": augment}.items() if value}
+    if "augment" in settings:  # Another spelling is the same sweep.
+        settings["augment"] = augment_setting(settings["augment"])
     data_set = built.record.data_set
     settings = plan.table_settings(table, data_set) | settings
     test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))
