@@ -18,7 +18,7 @@ from multiceleba._util.files import existing
 
 OWN_PACKAGES = ("multiceleba", "reference_training")
 FUNCTION_NAME = r".+\.py:\w+"
-HIDDEN_IMPORT = re.compile(r"\b(import_module|__import__|spec_from_file_location|runpy|exec)\b")
+HIDDEN_IMPORTS = {"import_module", "__import__", "spec_from_file_location", "runpy", "exec"}
 """With these, no reading of the code tells what it runs."""
 
 
@@ -163,8 +163,8 @@ def _reach(start: machinery.ModuleSpec) -> Reach:
         with suppress(SyntaxError, ValueError):  # It is compiled, or importing it will say what is wrong.
             tree = ast.parse(content)
             _drop_stale_bytecode(spec, content)
-            code = ast.unparse(tree)
-            reach.is_complete &= not HIDDEN_IMPORT.search(code)
+            names = set(_names(tree))
+            reach.is_complete &= not names & HIDDEN_IMPORTS
             for imported in _imports(tree, package):
                 if not is_users(imported):
                     reach.installed.add(imported.partition(".")[0])
@@ -172,9 +172,21 @@ def _reach(start: machinery.ModuleSpec) -> Reach:
                     reach.is_complete = False
                 elif found := _find(imported):
                     pending.append((imported, found))
-                elif "." not in imported and "sys.path" in code:  # It may be found only later.
+                elif "." not in imported and "sys.path" in names:  # It may be found only later.
                     reach.is_complete = False
     return reach
+
+
+def _names(tree: ast.AST) -> Iterator[str]:
+    """What the code refers to, and nothing from its strings: `a.b` gives a, b and a.b."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(value=ast.Name(id=owner), attr=name):
+                yield from (name, f"{owner}.{name}")
+            case ast.Name(id=name) | ast.Attribute(attr=name) | ast.alias(name=name):
+                yield name
+            case ast.ImportFrom(module=str(module), names=aliases):
+                yield from (module, *(f"{module}.{alias.name}" for alias in aliases))
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from multiceleba._util.user_files import HIDDEN_IMPORT, is_users
+from multiceleba._util.user_files import HIDDEN_IMPORTS, is_users
 
 
 def live_digest(value: Any) -> tuple[str | None, set[str]]:
@@ -87,7 +87,7 @@ class _Describer(pickle.Pickler):
             if (
                 (is_import and self._is_users(step.argval))
                 or (is_name and step.argval in ("globals", "eval"))
-                or (step.opcode in dis.hasname and HIDDEN_IMPORT.match(step.argval))
+                or (step.opcode in dis.hasname and step.argval in HIDDEN_IMPORTS)
             ):
                 raise pickle.PicklingError("It finds its code only as it runs.")
             if is_name and step.argval in function.__globals__:

@@ -109,10 +109,23 @@ def test_installed_packages_count_by_name():
 
 
 @pytest.mark.parametrize(
-    "body", ["__import__('helper')", "import sys; sys.path.append('x'); import far", "from __main__ import X"]
+    "body",
+    [
+        "__import__('helper')",
+        "import importlib; importlib.import_module('helper')",
+        "from importlib import import_module as load",
+        "from runpy import run_path",
+        "import sys; sys.path.append('x'); import far",
+        "from sys import path; path.append('x'); import far",
+        "from __main__ import X",
+    ],
 )
 def test_code_that_is_found_only_as_it_runs_is_unknown(body):
     assert not is_known(method_file(body))
+
+
+def test_words_in_a_string_are_not_code():
+    assert is_known(method_file("'Cheap to exec, whatever sys.path holds.'; import optional"))
 
 
 def test_a_helper_that_the_caller_imported_counts_as_it_is_in_memory():
