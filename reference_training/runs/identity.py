@@ -22,6 +22,7 @@ from reference_training.networks.factories import Request, factory_of, make_back
 from reference_training.networks.from_user import named_by_user
 from reference_training.runs.record import (
     AUGMENTATION,
+    CELLS,
     LOCAL_NETWORK,
     METHOD_FILE,
     NETWORK,
@@ -51,6 +52,8 @@ def identify(method: type, config: Config, benchmark: Benchmark, given: Any = No
         hashes[AUGMENTATION] = digest or UNKNOWN
         packages |= libraries
     hashes["data"] = benchmark.state
+    if benchmark.grouping(config.biases).combinations is not None:
+        hashes[CELLS] = "by value"
     if config.weights:
         hashes["weights file"] = hashlib.sha256(existing(Path(config.weights)).read_bytes()).hexdigest()
     # Once our files have changed under this process, it may run some of each.

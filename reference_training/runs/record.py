@@ -10,6 +10,8 @@ UNKNOWN = "unknown"
 """In place of a hash. No run with it is ever reused."""
 METHOD_FILE = "method's code"
 AUGMENTATION = "augmentation's code"
+CELLS = "cells"
+"""Only where they go by value. Version 1 pooled a bias's conflicting values."""
 NETWORK, LOCAL_NETWORK = "network", "network from a folder"
 
 
@@ -70,7 +72,7 @@ class RunRecord:
 
     def can_go_on_as(self, new: "RunRecord") -> bool:
         """An unfinished run outlives an upgrade, but no other change. Version 1 recorded fewer hashes."""
-        compared = self.input_hashes if self.format_version == 1 else self.input_hashes | new.input_hashes
+        compared = {*self.input_hashes, *([CELLS] if self.format_version == 1 else new.input_hashes)}
         return (
             new.identity.is_known
             and not self.other_settings(new)

@@ -251,3 +251,16 @@ def test_a_sweep_takes_an_augmentation_in_any_spelling(cli, jobs_run):
         cli(*SWEEP, "--augment", spelling)
     (entry,) = Path("entries").glob("*/entry.json")
     assert (len(jobs_run), json.loads(entry.read_text())["settings"]["augment"]) == (3, "colorjitter")
+
+
+@pytest.mark.parametrize(("values", "resumes"), [("uv", True), ("uvw", False)])
+def test_a_run_of_version_1_resumes_only_with_the_same_cells(values, resumes, cli, monkeypatch):
+    rows = [(split, y, a) for split in ("train", "val", "test") for y in (0, 1) for a in [values[y], *values]]
+    table = pd.DataFrame(rows, columns=["split", "y", "a"])
+    table.assign(filename=[f"images/{row:02d}.png" for row in table.index]).to_csv("t.csv", index=False)
+    cli("build", "--table", "t.csv", "--biases", "a", "--name", "t", "--root", ".")
+    interrupt(monkeypatch, "erm", benchmark="t")
+    path = Path("run/config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1, "input_hashes": {}}))
+    run("erm", benchmark="t")
+    assert Path("earlier-1-run/checkpoints").exists() != resumes
