@@ -9,6 +9,7 @@ FORMAT_VERSION = 2
 UNKNOWN = "unknown"
 """In place of a hash. No run with it is ever reused."""
 METHOD_FILE = "method's code"
+PATCHES = "patches to the method"
 AUGMENTATION = "augmentation's code"
 CELLS = "cells"
 """Only where they go by value. Version 1 pooled a bias's conflicting values."""

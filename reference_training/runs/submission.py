@@ -10,7 +10,7 @@ from multiceleba._util.user_files import without_folder
 from multiceleba.benchmark.record import Record
 from reference_training.networks.factories import factory_of, public_name
 from reference_training.runs.folder import RunFolder
-from reference_training.runs.record import AUGMENTATION, LOCAL_NETWORK, METHOD_FILE
+from reference_training.runs.record import AUGMENTATION, LOCAL_NETWORK, METHOD_FILE, PATCHES
 
 
 def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, Any], list[Path]]:
@@ -37,7 +37,7 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
         or factory.is_users
         or (settings["pretrained"] and LOCAL_NETWORK in first.input_hashes)
     )
-    is_ours = not (factory.is_users or {METHOD_FILE, AUGMENTATION} & first.input_hashes.keys())
+    is_ours = not (factory.is_users or {METHOD_FILE, PATCHES, AUGMENTATION} & first.input_hashes.keys())
     rule = settings["select"]
     releases = dict.fromkeys(versions["multiceleba"] for versions in (*first.begun_with, first.versions))
     described = {

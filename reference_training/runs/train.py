@@ -188,7 +188,7 @@ def _complete(
 
 
 def _record(method: Method, preset: str, context: Context, benchmark: Benchmark) -> RunRecord:
-    identity = identify(type(method), context.config, benchmark, context.given)
+    identity = identify(method, context.config, benchmark, context.given)
     return RunRecord(
         method=methods.name_of(type(method)),
         preset=preset,

@@ -54,8 +54,8 @@ class Job:
         settings = {name: value for name, value in self.arguments.items() if name not in ("out", "device")}
         kind, preset = methods.find(settings.pop("method")), settings.pop("preset")
         benchmark = store.load(settings["benchmark"], settings.pop("root"))
-        config = resolve(kind, preset, settings, benchmark.record.data_set)[0]
-        if changed := sorted(identify(kind, config, benchmark).parts.items() ^ self.identity.items()):
+        config, method = resolve(kind, preset, settings, benchmark.record.data_set)
+        if changed := sorted(identify(method, config, benchmark).parts.items() ^ self.identity.items()):
             raise UserError(f"This differs from when the sweep began: {changed[0][0]}. Run the sweep again.")
 
     def __call__(self) -> None:

@@ -5,7 +5,7 @@ import json
 import secrets
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from reference_training.runs.identity import identify
 from reference_training.runs.record import Identity
 from reference_training.sweeps.job import Job
 from reference_training.sweeps.plan import Variant
+from reference_training.user_code.on_disk import texts_in
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,10 @@ class Sweep:
         """Its folder is named by all that decides its result, so tables share runs."""
         kind, settings = methods.find(variant.method), settings | {"benchmark": self.benchmark.record.name}
         config, method = variant.resolved(self.preset, settings, self.benchmark.record.data_set)
-        key = variant.method, config.model, config.resolution, config.weights, config.augment
+        paths = tuple(texts_in(asdict(method)))
+        key = variant.method, config.model, config.resolution, config.weights, config.augment, paths
         if key not in self._identities:  # Once, so that an edit meanwhile cannot mix two versions' runs.
-            self._identities[key] = identify(kind, config, self.benchmark), list(sys.path)
+            self._identities[key] = identify(method, config, self.benchmark), list(sys.path)
         identity, import_path = self._identities[key]
         named_by = [plain_settings(config, method), identity.parts, "" if identity.is_known else self._token]
         folder = f"{methods.name_of(kind)}-{hashlib.sha256(to_json(named_by)).hexdigest()[:12]}-seed{seed}"

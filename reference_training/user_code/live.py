@@ -2,7 +2,9 @@
 
 import dis
 import hashlib
+import inspect
 import pickle
+from collections.abc import Container
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -23,6 +25,17 @@ def live_digest(value: Any) -> tuple[str | None, set[str]]:
     except Exception:  # Objects refuse to be pickled with errors of their own choosing.
         return None, describer.installed
     return digest.hexdigest(), describer.installed
+
+
+def patches(namespace: type | ModuleType, hashed: Container[str]) -> dict[str, Any]:
+    """Its members that are the user's functions, apart from those of the modules that are `hashed`."""
+
+    def is_patch(member: Any) -> bool:
+        function = inspect.unwrap((isinstance(member, property) and member.fget) or member)
+        homes = (f.__globals__.get("__name__", "") for f in (member, function) if isinstance(f, FunctionType))
+        return any(home not in hashed and (not home or is_users(home)) for home in homes)
+
+    return {name: member for name, member in vars(namespace).items() if is_patch(member)}
 
 
 class _Describer(pickle.Pickler):

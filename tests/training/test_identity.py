@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from multiceleba._util import user_files
 from reference_training import Method, methods
@@ -165,3 +166,17 @@ def test_a_closure_counts_by_its_values_or_is_unknown():
     assert user_code(closed_over(1)) == user_code(closed_over(1)) != user_code(closed_over(2))
     assert not is_known(closed_over(value for value in ()))
     assert not is_known(type("Typed", (Method,), {"__module__": "a_notebook"}))
+
+
+@pytest.mark.parametrize("name", ["upsampling", "m.py"])
+@pytest.mark.parametrize("wrap", [lambda function: function, property, staticmethod, torch.no_grad()])
+def test_a_function_patched_into_a_method_counts(name, wrap, monkeypatch):
+    method_file("return 1")
+    kind = methods.find(name)
+    hashes = [user_code(kind)[0]]
+    for owner, value in [(kind, 1), (kind, 2), (Method, 1), (kind, 1)]:
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, "loss", wrap(lambda self, value=value: value))
+            hashes.append(user_code(kind)[0])
+            assert is_known(kind)
+    assert (len(set(map(str, hashes))), hashes[1], hashes[0]) == (4, hashes[4], user_code(kind)[0])

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
+import timm
 import torch
 from torchvision.transforms import v2
 
@@ -264,3 +266,61 @@ def test_a_run_of_version_1_resumes_only_with_the_same_cells(values, resumes, cl
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1, "input_hashes": {}}))
     run("erm", benchmark="t")
     assert Path("earlier-1-run/checkpoints").exists() != resumes
+
+
+def kept_runs(*changes, **settings):
+    """How many earlier runs are kept after each change and a further call."""
+    counts = []
+    for change in changes:
+        change()
+        run(**settings)
+        counts.append(len(list(Path().glob("earlier-*"))))
+    return counts
+
+
+NAMING = """from dataclasses import dataclass
+from reference_training import Method
+
+@dataclass
+class Mine(Method):
+    table: str = "tables/a"
+    more: tuple[str, ...] = ()
+"""
+
+
+@pytest.mark.parametrize("settings", [{}, {"table": "", "more": ["other", "tables"]}])
+def test_a_file_or_folder_that_a_setting_names_counts(settings):
+    Path("m.py").write_text(NAMING)
+    Path("tables").mkdir()
+    edits = [("tables/a", "1"), ("unrelated", "1"), ("tables/a", "22")]
+    assert kept_runs(*(partial(Path(n).write_text, text) for n, text in edits), **settings) == [0, 0, 1]
+
+
+def test_a_network_registered_with_timm_counts(monkeypatch):
+    def register(width):
+        def my_net(pretrained=False, **options):
+            return timm.models.ResNet(timm.models.BasicBlock, (1,) * 4, channels=(width,) * 4, num_classes=0)
+
+        monkeypatch.setitem(timm.models._registry._model_entrypoints, "my_net", my_net)
+
+    changes = (partial(register, width) for width in (4, 4, 8))
+    assert kept_runs(*changes, model="my_net", pretrained=False) == [0, 0, 1]
+
+
+@pytest.mark.parametrize(("installer", "kept"), [("pip", [0, 0, 1]), ("conda", [0, 0, 0])])
+def test_a_package_installed_from_a_folder_counts_by_its_source(installer, kept, monkeypatch):
+    name = f"lab_{installer}"
+    info = Path(f"site-packages/{name}-1.dist-info")
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    (info / "INSTALLER").write_text(installer)
+    (info / "direct_url.json").write_text('{"url": "file:///lab", "dir_info": {}}')
+    monkeypatch.syspath_prepend(info.parent.absolute())
+    monkeypatch.setattr(identity, "packages_distributions", lambda: {name: [name]})
+    Path("helper.py").write_text(f"from {name} import GOAL")
+
+    def install(goal):
+        info.with_name(f"{name}.py").write_text(f"GOAL = {goal}")
+        identity._first_source.cache_clear()  # As in a new process.
+
+    assert kept_runs(*(partial(install, goal) for goal in (1, 1, 2))) == kept
