@@ -69,7 +69,7 @@ def killed(where, *arguments):
 def test_a_killed_build_leaves_the_earlier_one_and_its_remains_go_later(build, cli):
     cli(*build)
     earlier = store.path_of("tiny", None).read_bytes()
-    killed("os.fsync", *build[:-1], "0.7")
+    killed("os.fsync", *build[:-1], "0.7", "--replace")
     assert (store.path_of("tiny", None).read_bytes(), store.built_names(None)) == (earlier, ["tiny"])
     (remains,) = Path("home/benchmarks").glob(".*")
     os.utime(remains, (0, time.time() - 7200))
@@ -90,7 +90,7 @@ def test_a_full_disk_stops_a_build_and_keeps_the_earlier_one(build, cli, cli_err
     cli(*build)
     before = contents("home")
     with disk_full_at(5000):
-        message = cli_error(*build[:-1], "0.7")
+        message = cli_error(*build[:-1], "0.7", "--replace")
     assert "tiny.parquet" in message
     assert "Make room" in message
     assert contents("home") == before
