@@ -40,6 +40,8 @@ def _loss(old: Benchmark, new: Benchmark, is_equal: bool) -> str | None:
     if before.images and not after.images:
         return "with images, and this build has none"
     had, has = (benchmark.table["image_id"][benchmark.table["available"]] for benchmark in (old, new))
+    if after.images and not before.images:  # A partial build keeps the labels of the images that it lacks.
+        has = new.table["image_id"]
     is_upgrade = before.generated and not after.generated and not after.partial  # A release has other ids.
     if not is_upgrade and (lost := set(had.tolist()) - set(has.tolist())):
         return f"and this build lacks {len(lost):,} of its images, such as {min(lost)}"

@@ -238,8 +238,8 @@ def test_download_true_fetches_all_four_files_and_builds(real_celeba, server, cl
     monkeypatch.setattr(celeba_download, "remote_files", lambda mirror: remotes)
     # The test data has only some of the images.
     cli("build", "--labels-only", "--biases", "gender,age,mouth")
-    build, anyway = building.build_and_save, {"partial": True, "replace": True}
-    monkeypatch.setattr(building, "build_and_save", lambda asked, root: build(replace(asked, **anyway), root))
+    build = building.build
+    monkeypatch.setattr(building, "build", lambda request, root: build(replace(request, partial=True), root))
     val = MultiCelebA(split="val", download=True)
     assert (val[0][0].size, val.biases) == ((178, 218), ["gender", "age", "mouth"])
     MultiCelebA(download=True)
