@@ -29,6 +29,7 @@ def set_class_variable(kind: type, name: str, value: Any) -> None:
         setattr(next((base for base in bases if name in vars(base)), bases[0]), name, value)
 
 
+@lru_cache(maxsize=1024)
 def users_bases(kind: type) -> list[type]:
     return [base for base in kind.__mro__ if is_users_module(base.__module__)]
 
@@ -38,11 +39,15 @@ def hooks_of(value: Any) -> list[Any]:
     if isinstance(value, torch.Tensor):
         tables = [value._backward_hooks, value._post_accumulate_grad_hooks]
     elif isinstance(value, torch.nn.Module | torch.optim.Optimizer):
-        tables = [part for name, part in vars(value).items() if name[0] == "_" and name.endswith("_hooks")]
+        tables = [vars(value).get(name) for name in _hook_tables(type(value))]  # type: ignore[arg-type]
     else:
         return []
-    hooks = (hook for table in tables if isinstance(table, dict) for hook in table.values())
-    return [hook for hook in hooks if is_users_module(_module_of(hook))]
+    return [hook for table in tables if table for hook in table.values() if is_users_module(_module_of(hook))]
+
+
+@lru_cache(maxsize=1024)
+def _hook_tables(kind: type) -> list[str]:
+    return sorted(name for name in kinds.layout(kind)[1] if name[0] == "_" and name.endswith("_hooks"))
 
 
 def _module_of(hook: Any) -> str:
