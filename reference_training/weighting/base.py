@@ -15,7 +15,7 @@ class Weighting(nn.Module):
     def __init__(self, num_groups: int, reduction: Reduction = "mean") -> None:
         super().__init__()
         self.reduction = reduction
-        self.register_buffer("weights", torch.full((num_groups,), 1 / num_groups))
+        self.register_buffer("weights", torch.full((num_groups,), 1 / num_groups, dtype=torch.float32))
 
     def backward(self, model: nn.Module, images: Inputs, targets: Tensor, groups: Tensor) -> Tensor:
         """Run the model, set its gradients in place of `loss.backward()`, and adjust the weights.

@@ -86,7 +86,8 @@ class Aside(nn.Module):
         return torch.func.functional_call(self, tensors | scratch, (_mapped(inputs, Tensor.detach), then))
 
     def forward(self, inputs: Inputs, then: Callable[[Tensor], Tensor]) -> Tensor:
-        return then(run(self.model.forward, inputs))
+        # `forward` would skip the model's hooks, and a plain call would run its compiled form.
+        return then(run(self.model._call_impl, inputs))
 
 
 def rewound(device: torch.device) -> AbstractContextManager[None]:

@@ -1,9 +1,9 @@
 """What the losses for a user's own loop share."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -30,8 +30,13 @@ class Criterion(nn.Module):
 
     meta_field: ClassVar[str] = "cell"
     """What it takes from a `Meta`."""
-    not_saved = ("_before_step",)
+    takes_soft_targets: ClassVar[bool] = False
+    not_saved = ("_before_step", "_images_to_check")
     _before_step: dict[str, Any] | None = None
+    _images_to_check = 64
+    """Reading labels waits for the device, so only the first batches' are checked."""
+    _cell_classes: list[int] | None = None
+    """If its groups are a benchmark's cells."""
 
     def micro_batches(
         self, model: nn.Module, inputs: Inputs, targets: Tensor, groups: Meta | Tensor, size: int
@@ -40,8 +45,10 @@ class Criterion(nn.Module):
 
         Backpropagate each as it comes, without dividing it.
         """
+        self._check_call(model, inputs)
+        numbers = self._checked_numbers(groups, targets)
         parts = split(inputs, len(targets), size)
-        loss_of = self._begin(model, parts, targets, self._numbers(groups, targets))
+        loss_of = self._begin(model, parts, targets, numbers)
         for part in parts:
             # DistributedDataParallel then averages once, even if the processes' numbers of parts differ.
             with nullcontext() if part is parts[-1] else getattr(model, "no_sync", nullcontext)():
@@ -59,6 +66,10 @@ class Criterion(nn.Module):
         raise NotImplementedError
 
     @property
+    def _num_groups(self) -> int:
+        raise NotImplementedError
+
+    @property
     def _is_learning(self) -> bool:
         return self.training and torch.is_grad_enabled()
 
@@ -66,6 +77,57 @@ class Criterion(nn.Module):
         """Call it before the state moves."""
         if self._before_step is None:
             self._before_step = copy.deepcopy(self.state_dict())
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Casts to half precision pass the state by, since its small steps would be rounded away."""
+
+        def unrounded(state: Tensor) -> Tensor:
+            changed = fn(state)
+            return changed if changed.element_size() >= 4 else state.to(changed.device)
+
+        return super()._apply(unrounded, recurse)
+
+    def _check_call(self, model: nn.Module, inputs: Inputs) -> None:
+        if not isinstance(model, nn.Module):
+            raise UserError(
+                f"This {type(self).__name__} runs the model itself, and needs it as an `nn.Module`, not as "
+                f"a {type(model).__name__}. Put any further steps in a module's `forward`."
+            )
+        if not isinstance(inputs, Tensor | Mapping):
+            raise UserError(
+                f"The model's inputs are a {type(inputs).__name__}. Pass one tensor, or a dict of its "
+                "keyword arguments."
+            )
+
+    def _checked_numbers(self, groups: Meta | Tensor, targets: Tensor) -> Tensor:
+        is_hard = isinstance(targets, Tensor) and targets.dtype == torch.int64 and targets.ndim == 1
+        is_soft = isinstance(targets, Tensor) and targets.is_floating_point() and targets.ndim == 2
+        if not (is_hard or (is_soft and self.takes_soft_targets)):
+            raise UserError(
+                f"This {type(self).__name__} needs the targets as an int64 tensor with one class number for "
+                "each image. Use `targets.long()`, or `targets.argmax(1)` if they are one-hot."
+            )
+        numbers = self._numbers(groups, targets)
+        if self._images_to_check > 0:
+            self._check_values(numbers.tolist(), targets)
+            self._images_to_check -= len(numbers)
+        return numbers
+
+    def _check_values(self, numbers: list[int], targets: Tensor) -> None:
+        if outside := [number for number in numbers if not 0 <= number < self._num_groups]:
+            raise UserError(
+                f"This {type(self).__name__} has the groups 0 to {self._num_groups - 1}, and was given "
+                f"{outside[0]}. Number them from 0. {self._cure}"
+            )
+        if self._cell_classes and [self._cell_classes[cell] for cell in numbers] != targets.tolist():
+            raise UserError(
+                f"This {type(self).__name__} takes each image's cell, and was given cells of other classes "
+                f"than the targets. {self._cure} For other groups or targets, make it from their sizes."
+            )
+
+    @property
+    def _cure(self) -> str:
+        return f"If it was made by `from_dataset`, pass `meta` or `meta.{self.meta_field}`."
 
     def _numbers(self, groups: Meta | Tensor, targets: Tensor) -> Tensor:
         """Each image's group."""
@@ -76,13 +138,18 @@ class Criterion(nn.Module):
         if not isinstance(labels, Tensor) or labels.is_floating_point() or labels.shape != shape:
             raise UserError(
                 f"After the targets, this {type(self).__name__} needs a tensor of integers in the shape "
-                f"{shape}. If it was made by `from_dataset`, pass `meta` or `meta.{self.meta_field}`."
+                f"{shape}. {self._cure}"
             )
         return labels.to(device, torch.int64)
 
 
 def training_split(train: MultiCelebA) -> Split:
     """Its `frequency` gives the sizes that ordinary sampling follows, on a partial benchmark too."""
+    if not isinstance(train, MultiCelebA):
+        raise UserError(
+            f"`from_dataset` needs the `MultiCelebA` itself, not a {type(train).__name__}. For a part of it "
+            "or for other data, make the loss from its counts, and pass each image's group number."
+        )
     if train.split != "train":
         raise UserError(f'A loss is made from the training split, not from {train.split}. Use split="train".')
     return train._split

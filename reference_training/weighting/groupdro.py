@@ -30,15 +30,19 @@ class GroupDROLoss(Criterion):
         super().__init__()
         counts = checked_counts(sizes, 1, "a list of each group's number of training images")
         self.lr = lr
-        self.register_buffer("log_weights", torch.tensor(np.where(counts > 0, 0, -np.inf).tolist()))
+        self.register_buffer(
+            "log_weights", torch.tensor(np.where(counts > 0, 0, -np.inf), dtype=torch.float32)
+        )
         margins = adjustment / np.where(counts > 0, counts, np.inf) ** 0.5
-        self.register_buffer("margins", torch.tensor(margins.tolist()))
+        self.register_buffer("margins", torch.tensor(margins, dtype=torch.float32))
 
     @classmethod
     def from_dataset(cls, train: MultiCelebA, **options: Any) -> "GroupDROLoss":
         """With the benchmark's cells as its groups."""
         rows = training_split(train)
-        return cls(np.bincount(rows.cells, rows.frequency, rows.grouping.num_cells), **options)
+        made = cls(np.bincount(rows.cells, rows.frequency, rows.grouping.num_cells), **options)
+        made._cell_classes = rows.grouping.cell_classes.tolist()
+        return made
 
     @property
     def weights(self) -> Tensor:
@@ -46,7 +50,7 @@ class GroupDROLoss(Criterion):
 
     def forward(self, output: Any, targets: Tensor, groups: Meta | Tensor) -> Tensor:
         """`output` is the model's: logits, or something that holds them."""
-        losses = self._means(targets, self._numbers(groups, targets)).losses(logits_of(output))
+        losses = self._means(targets, self._checked_numbers(groups, targets)).losses(logits_of(output))
         if self._is_learning:
             self._update(losses)
         return (self.weights * losses).sum()
@@ -61,8 +65,12 @@ class GroupDROLoss(Criterion):
         weights = self.weights
         return lambda logits, rows: (weights * means.losses(logits, rows)).sum()
 
+    @property
+    def _num_groups(self) -> int:
+        return len(self.log_weights)
+
     def _means(self, targets: Tensor, groups: Tensor) -> GroupMeans:
-        return GroupMeans(targets, groups, len(self.log_weights), "pooled", self._is_learning)
+        return GroupMeans(targets, groups, self._num_groups, "pooled", self._is_learning)
 
     def _update(self, losses: Tensor) -> None:
         self._allow_undo()

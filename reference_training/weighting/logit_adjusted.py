@@ -26,6 +26,7 @@ class LogitAdjustedLoss(Criterion):
     """
 
     meta_field = "biases"
+    takes_soft_targets = True
     offsets: Tensor
     keys: Tensor | None
     """If made from a data set: the combinations of bias values that it has, each as one number."""
@@ -35,7 +36,7 @@ class LogitAdjustedLoss(Criterion):
         super().__init__()
         sizes = checked_counts(counts, 2, "a table of training images in each group (rows) and class")
         sizes[sizes == 0] = sizes[sizes > 0].min(initial=1) / 2  # Rarer than any other, but not impossible.
-        log_prior = torch.tensor((tempering * np.log(sizes)).tolist()).log_softmax(dim=1)
+        log_prior = torch.tensor(tempering * np.log(sizes), dtype=torch.float32).log_softmax(dim=1)
         self.register_buffer("offsets", strength * log_prior)
         self.register_buffer("keys", None)
         self.register_buffer("place_values", None)
@@ -54,10 +55,14 @@ class LogitAdjustedLoss(Criterion):
 
     def forward(self, output: Any, targets: Tensor, groups: Meta | Tensor) -> Tensor:
         """`output` is the model's: logits, or something that holds them."""
-        return self._part_loss(targets, self._numbers(groups, targets))(logits_of(output), ALL)
+        return self._part_loss(targets, self._checked_numbers(groups, targets))(logits_of(output), ALL)
 
     def _begin(self, model: nn.Module, parts: list[Part], targets: Tensor, groups: Tensor) -> PartLoss:
         return self._part_loss(targets, groups)
+
+    @property
+    def _num_groups(self) -> int:
+        return len(self.offsets)
 
     def _numbers(self, groups: Meta | Tensor, targets: Tensor) -> Tensor:
         if self.keys is None or self.place_values is None:
@@ -68,7 +73,7 @@ class LogitAdjustedLoss(Criterion):
         return places.where(self.keys[places] == keys, len(self.keys))
 
     def _part_loss(self, targets: Tensor, groups: Tensor) -> PartLoss:
-        count = torch.full((), float(len(targets)), device=targets.device)
+        count = torch.full((), len(targets), dtype=torch.float32, device=targets.device)
         count = averaged(count) if self._is_learning else count
 
         def loss(logits: Tensor, rows: slice) -> Tensor:
@@ -77,7 +82,7 @@ class LogitAdjustedLoss(Criterion):
                     f"The model has {logits.shape[1]} outputs, and the data {self.offsets.shape[1]} classes. "
                     "Give it one output for each class."
                 )
-            adjusted = logits + self.offsets[groups[rows]]
+            adjusted = logits + self.offsets.index_select(0, groups[rows])  # Indexing would accept -1.
             return F.cross_entropy(adjusted, targets[rows], reduction="sum") / count
 
         return loss

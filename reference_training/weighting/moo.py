@@ -61,25 +61,25 @@ class MOOWeighting(Weighting, Criterion):
         super().__init__(num_groups, reduction)
         self.lr, self.period, self.steps_per_epoch = lr, period, steps_per_epoch
         self.loss_term, self.gradient_term = loss_term, gradient_term
-        self.register_buffer("logits", torch.zeros(num_groups))
-        self.register_buffer("multiplier", torch.zeros(()))
+        self.register_buffer("logits", torch.zeros(num_groups, dtype=torch.float32))
+        self.register_buffer("multiplier", torch.zeros((), dtype=torch.float32))
         self._steps = 0  # On the host, so that asking whether an update is due waits for nothing.
         self._slopes = Slopes(compile)
 
     @classmethod
     def from_dataset(cls, train: MultiCelebA, **options: Any) -> "MOOWeighting":
         """Over the G/C groups that have images, and by default with the authors' `reduction`."""
+        rows = training_split(train)
         options.setdefault("reduction", authors_reduction(len(train.classes), len(train.biases)))
         made = cls(len(train.groups), **options)
-        made.logits[
-            np.bincount(training_split(train).group_ids, minlength=len(train.groups)) == 0
-        ] = -torch.inf
+        made.logits[np.bincount(rows.group_ids, minlength=len(train.groups)) == 0] = -torch.inf
         made.weights.copy_(made.logits.softmax(0))
         return made
 
     def forward(self, model: nn.Module, inputs: Inputs, targets: Tensor, groups: Meta | Tensor) -> Tensor:
         """Run the model, and return the weighted loss to backpropagate. Each call counts as a step."""
-        loss_of = self._begin(model, [Part(inputs, ALL)], targets, self._numbers(groups, targets))
+        self._check_call(model, inputs)
+        loss_of = self._begin(model, [Part(inputs, ALL)], targets, self._checked_numbers(groups, targets))
         return loss_of(run(model, inputs), ALL)
 
     def backward(self, model: nn.Module, images: Inputs, targets: Tensor, groups: Meta | Tensor) -> Tensor:
@@ -87,7 +87,8 @@ class MOOWeighting(Weighting, Criterion):
 
         An update reuses that gradient, and so takes one pass less than it does in `forward`.
         """
-        return super().backward(model, images, targets, self._numbers(groups, targets))
+        self._check_call(model, images)
+        return super().backward(model, images, targets, self._checked_numbers(groups, targets))
 
     def apply_rule(self, losses: GroupLosses) -> Tensor:
         loss = super().apply_rule(losses)
@@ -103,6 +104,10 @@ class MOOWeighting(Weighting, Criterion):
             aside = Aside(model)
             self._update(*losses_and_gradient(aside, parts, means, weights), aside, parts, means)
         return lambda logits, rows: (weights * means.losses(logits, rows)).sum()
+
+    @property
+    def _num_groups(self) -> int:
+        return len(self.weights)
 
     def _count_step(self) -> bool:
         """Whether the weights change on it."""

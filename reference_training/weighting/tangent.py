@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import dual_level, make_dual, unpack_dual
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from reference_training.weighting.calls import Aside, Inputs, Tensors
 
@@ -27,19 +28,18 @@ class OutputTangent:
         self._compile = compile
         self._compiled: Callable[..., Dual] | None = None
 
-    @torch.no_grad()
+    @torch.enable_grad()  # So that the model's own `no_grad` blocks show. No parameter needs a gradient.
     def __call__(self, model: Aside, direction: Tensors, inputs: Inputs) -> Dual:
         """The logits, and their derivative as the parameters move along `direction`."""
-        parameters = {name: p for name, p in model.detached().items() if name in direction}
-        arguments = (parameters, direction, dict(model.named_buffers()), inputs)
+        arguments = (model.detached(), direction, dict(model.named_buffers()), inputs)
 
         def tangent(parameters: Tensors, direction: Tensors, buffers: Tensors, inputs: Inputs) -> Dual:
             with dual_level(), sdpa_kernel(SDPBackend.MATH):  # Fused attention has no forward-mode rule.
                 with warnings.catch_warnings():  # torch's first dual tensor trips its own deprecation.
                     warnings.filterwarnings("ignore", "`torch.jit.script")
-                    duals = {name: make_dual(parameters[name], direction[name]) for name in parameters}
+                    duals = {name: make_dual(parameters[name], direction[name]) for name in direction}
                 with _FastAndTyped(duals):
-                    logits = model.with_tensors(duals | buffers, inputs)
+                    logits = model.with_tensors(parameters | duals | buffers, inputs)
                 return _parts(logits)
 
         if not self._compile:
@@ -62,7 +62,7 @@ def _compile(function: Callable[..., Dual], arguments: tuple[Any, ...]) -> Calla
 
 
 class _FastAndTyped(TorchFunctionMode):
-    """Replaces two slow rules of torch's, and keeps each tangent in its value's precision.
+    """Replaces two slow rules of torch's, heeds `no_grad`, and keeps each tangent in its value's precision.
 
     Under autocast, torch's normalisation layers give a bfloat16 value a float32 tangent, which the
     next convolution refuses.
@@ -84,6 +84,10 @@ class _FastAndTyped(TorchFunctionMode):
             id(argument) in self._parameters and unpack_dual(argument).tangent is None for argument in args
         ):
             raise NotImplementedError("A parameter is used inside a custom autograd Function.")
+        if not torch.is_grad_enabled():
+            return _without_tangents(func, args, kwargs or {})
+        if func is Tensor.__deepcopy__:  # Recomputed layers copy themselves, and tracing cannot copy storage.
+            return args[0].clone()
         if func is F.batch_norm:
             return _batch_norm(*args, **(kwargs or {}))
         if func is F.conv2d and not kwargs and unpack_dual(args[0]).tangent is None:
@@ -94,6 +98,15 @@ class _FastAndTyped(TorchFunctionMode):
             if tangent is not None and tangent.dtype != value.dtype:
                 return make_dual(value.detach(), tangent.to(value.dtype))
         return output
+
+
+def _without_tangents(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Forward mode ignores `no_grad`, and would differentiate what the backward pass does not."""
+    values, options = tree_map_only(
+        Tensor, lambda x: x if unpack_dual(x).tangent is None else x.detach(), (args, kwargs)
+    )
+    output = func(*values, **options)
+    return args[0] if args and output is values[0] else output  # Changed in place, it keeps its tangent.
 
 
 def _batch_norm(

@@ -190,6 +190,66 @@ def test_without_forward_mode_moo_gives_the_same(model, forward_mode, backward, 
     assert caplog.text.count("a backward pass for each group") == (not forward_mode)
 
 
+class StraightThrough(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def forward(self, inputs):
+        if self.how == "detach":
+            return inputs + (inputs.round() - inputs).detach()
+        outputs = inputs.clone()
+        with torch.no_grad():
+            error = torch.cat([part.round() - part for part in inputs.chunk(2)])
+            if self.how == "in place":
+                outputs += error
+        return outputs if self.how == "in place" else inputs + error
+
+
+@pytest.mark.parametrize("how", ["no_grad", "in place"])
+def test_moo_differentiates_nothing_under_the_models_no_grad(how):
+    weighting = LOSSES["moo"]()
+    wanted = trained(LOSSES["moo"](), network(nn.Sequential(Custom(), StraightThrough("detach"))))
+    close(trained(weighting, network(StraightThrough(how))), wanted)
+    assert weighting._slopes.forward_mode
+
+
+class Copying(StraightThrough):
+    def forward(self, inputs):
+        return super().forward(inputs) * copy.deepcopy(torch.ones(8))
+
+
+def test_the_traced_pass_allows_no_grad_and_copies(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda traced, **_: traced)
+    weighting = MOOWeighting(4, lr=0.3, period=2, compile=True)
+    wanted = trained(LOSSES["moo"](), network(StraightThrough("detach")))
+    close(trained(weighting, network(Copying("no_grad"))), wanted)
+    assert weighting._slopes.forward_mode
+
+
+@each_loss
+def test_extra_passes_run_the_models_hooks(make):
+    models = network(), network()
+    for model in models:
+        model.register_forward_pre_hook(lambda _, inputs: inputs[0] / 2)
+        model.register_forward_hook(lambda _, inputs, output: output / 2)
+    close(trained(make(), models[0], in_micro_batches), trained(make(), nn.Sequential(models[1])))
+
+
+@each_loss
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_does_not_round_the_state(make, dtype):
+    model, data = network(), list(batches(4, size=257))  # bfloat16 has no 257.
+    wanted = trained(make(), network(), data=data)
+    torch.set_default_dtype(dtype)  # As Lightning does, beside the cast.
+    try:
+        equal(trained(nn.Sequential(make()).to(dtype)[0], model, data=data), wanted)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert {buffer.dtype for buffer in make().double().buffers()} == {torch.float64}
+    assert all(buffer.is_meta for buffer in make().to("meta", dtype).buffers())
+
+
 @each_loss
 def test_a_step_needs_neither_float64_nor_a_value_from_the_device(make):
     criterion, model = make(), network()
@@ -210,5 +270,29 @@ def test_mistakes_are_named(make):
     for wrong in (groups.float(), groups[1:], groups.tolist()):
         with pytest.raises(UserError, match="a tensor of integers"):
             loss_of(make(), network(), images, targets, wrong)
+    for number in (-1, 4):
+        with pytest.raises(UserError, match=f"groups 0 to 3, and was given {number}"):
+            loss_of(make(), network(), images, targets, groups.where(groups != 1, number))
+    for wrong in (targets.int(), targets.float(), targets[:, None], targets.tolist()):
+        with pytest.raises(UserError, match="one class number"):
+            loss_of(make(), network(), images, wrong, groups)
     with pytest.raises(UserError, match="at least 1"):
         list(make().micro_batches(network(), images, targets, groups, size=0))
+
+
+@pytest.mark.parametrize("backward", [whole, in_micro_batches, by_backward])
+def test_what_moo_cannot_run_is_named(backward):
+    images, *labels = next(batches())
+    with pytest.raises(UserError, match="not as a function"):
+        backward(MOOWeighting(4), lambda x: x, images, *labels)
+    with pytest.raises(UserError, match="inputs are a tuple"):
+        backward(MOOWeighting(4), network(), (images,), *labels)
+
+
+def test_only_logit_adjustment_takes_soft_targets():
+    images, targets, groups = next(batches())
+    soft, criterion = torch.eye(3)[targets], LOSSES["logit-adjustment"]()
+    close(loss_of(criterion, network(), images, soft, groups), criterion(network()(images), targets, groups))
+    for name in ("moo", "groupdro"):
+        with pytest.raises(UserError, match="one class number"):
+            loss_of(LOSSES[name](), network(), images, soft, groups)

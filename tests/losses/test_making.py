@@ -87,6 +87,19 @@ def test_only_the_training_split_makes_a_loss(splits, kind):
         kind.from_dataset(splits[1])
     with pytest.raises(UserError, match="from_dataset"):
         kind(splits[0])
+    with pytest.raises(UserError, match="not a Subset"):
+        kind.from_dataset(torch.utils.data.Subset(splits[0], [0]))
+
+
+def test_groups_and_cells_are_not_taken_for_each_other(splits):
+    (targets, meta), logits = labels_of(splits[0]), torch.zeros(17, 3)
+    criterion = GroupDROLoss.from_dataset(splits[0])
+    criterion(logits[:1], targets[:1], meta.group[:1])  # Its group and its cell are both 0.
+    with pytest.raises(UserError, match=r"other classes.*meta\.cell"):
+        criterion(logits, targets, meta.group)
+    close(criterion(logits, targets, meta.cell), np.log(3))
+    with pytest.raises(UserError, match=r"groups 0 to 3.*meta\.group"):
+        MOOWeighting.from_dataset(splits[0])(nn.Linear(3, 3), logits, targets, meta.cell)
 
 
 def test_a_prior_from_a_data_set_refuses_other_labels_and_other_classes(splits):
