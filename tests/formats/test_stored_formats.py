@@ -20,7 +20,8 @@ BOARD = ("--entries", "entries", "--benchmark", "array", "--root", ".")
 
 
 @pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
-def _samples(request, tmp_path):
+def _samples(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("reference_training.runs.identity.__version__", "a later release")
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
 
 
@@ -103,7 +104,7 @@ def test_an_entry_edited_on_windows(cli):
 )
 def test_a_later_version_asks_for_an_upgrade_and_is_left_alone(file):
     content = Path(file).read_bytes()
-    digit = content.index(b":", content.index(b"format_version")) + 1 + file.endswith(".json")
+    digit = content.index(b":", content.rindex(b"format_version")) + 1 + file.endswith(".json")
     later = re.sub(
         rb"multiceleba-crc32-\w{8}", BLANK_SEAL.encode(), content[:digit] + b"9" + content[digit + 1 :]
     )
