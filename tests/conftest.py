@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from multiceleba import UserError
 from multiceleba.__main__ import main
+from multiceleba._util import user_files
 from multiceleba.benchmark import store
 from multiceleba.datasets import building
 from multiceleba.datasets.celeba import synthetic
@@ -18,8 +20,17 @@ from tests.mirror_server import MirrorServer
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.fixture
+def _own_modules():
+    """Many tests write a `helper.py`, and none may import an earlier test's."""
+    path = list(sys.path)
+    yield
+    user_files._forget()
+    sys.path[:] = path
+
+
 @pytest.fixture(autouse=True)
-def _isolated(monkeypatch, tmp_path):
+def _isolated(_own_modules, monkeypatch, tmp_path):
     """No test reaches a real host, the user's own benchmarks, or the checkout."""
     resolve = socket.getaddrinfo
 

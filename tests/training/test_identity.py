@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from multiceleba._util import user_files
 from reference_training import Method, methods
 from reference_training.runs.identity import user_code
 from reference_training.runs.record import UNKNOWN
@@ -43,11 +42,8 @@ class Mine(Method):
 
 @pytest.fixture(autouse=True)
 def _clean_imports(monkeypatch):
-    user_files._forget()
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     yield
-    user_files._forget()
     for name in ("helper", "script"):
         sys.modules.pop(name, None)
 
