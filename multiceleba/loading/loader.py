@@ -68,7 +68,7 @@ class Loader:
         for rows, result in rounds:
             pixels = result()
             for start in range(0, len(rows) - (size - 1) * self._drop_last, size):
-                self._read_order.note(rows[start : start + size], this_pass)
+                self._read_order.note_batch(rows[start : start + size], this_pass)
                 yield self._batch(rows[start : start + size], pixels[start : start + size])
 
     def _rounds(self) -> Iterator[np.ndarray]:

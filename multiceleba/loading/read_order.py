@@ -26,12 +26,22 @@ class ReadOrder:
         self._split = split
         _IN_USE.add(self)
 
-    def note(self, rows: np.ndarray | int, this_pass: int | None = None) -> None:
+    def note(self, row: int) -> None:
         """The threads and workers of one pass may overtake each other. Passes may not."""
         reads = self._reads
-        reads["time"][rows] = time.perf_counter_ns() + (0 if isinstance(rows, int) else np.arange(len(rows)))
-        reads["pass"][rows] = (_pass_of_worker() if this_pass is None else this_pass) % 2**31
-        reads["thread"][rows] = threading.get_native_id() % 2**31
+        count = reads.item(row)[-1] + 1
+        reads[row] = (
+            time.perf_counter_ns(),
+            _pass_of_worker() % 2**31,
+            threading.get_native_id() % 2**31,
+            count,
+        )
+        self._count_ranks()
+
+    def note_batch(self, rows: np.ndarray, this_pass: int) -> None:
+        reads = self._reads
+        reads["time"][rows] = time.perf_counter_ns() + np.arange(len(rows))
+        reads["pass"][rows], reads["thread"][rows] = this_pass % 2**31, 0
         np.add.at(reads["count"], rows, 1)
         self._count_ranks()
 
