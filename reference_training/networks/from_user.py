@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.user_files import load_function, names_function
+from multiceleba.loading.randomness import random_state_kept
 from reference_training.networks import hub
 from reference_training.networks.factories import Request
 from reference_training.networks.pooling import Pooled, trial_images, with_width
@@ -61,17 +62,14 @@ def _normalisation(network: Any) -> dict[str, Any]:
 
 def _made_by(function: Callable[[], Any], name: str) -> nn.Module:
     """The run's seed decides its random numbers, and any seed that it sets ends with it."""
-    seed, states = int(torch.randint(1 << 31, ())), (random.getstate(), np.random.get_state())  # noqa: NPY002
+    seed = int(torch.randint(1 << 31, ()))
     try:
-        with torch.random.fork_rng([]):
+        with random_state_kept():
             for set_seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
                 set_seed(seed)
             network = function()
     except Exception as error:  # It is anyone's code.
         raise UserError(f"{name}, called without arguments, raised {error!r}. Mend it.") from error
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
     if not isinstance(network, nn.Module):
         raise UserError(f"{name} must return a torch.nn.Module, not {type(network).__name__}.")
     return network
