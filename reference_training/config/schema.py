@@ -15,6 +15,9 @@ NonNegative = Annotated[float, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 Preset = Literal["paper", "quick"]
+Select = Literal[
+    "worst", "unbiased", "indist", "inferred", "inferred-mean", "worst-class", "accuracy", "last"
+]
 MODEL_FILE = "model.safetensors"
 
 
@@ -71,8 +74,8 @@ class Config:
     augment: str | None = None
     """randaugment, trivialaugment, colorjitter or FILE.py:FUNCTION, for each training image."""
 
-    select: Literal["worst", "unbiased", "indist", "accuracy", "last"] = "worst"
-    """The validation metric that chooses the weights to keep."""
+    select: Select = "worst"
+    """The rule by which validation chooses the weights. Only the first three read bias labels."""
     eval_every: Count | None = None
     """Steps between validations. None: an epoch. There are three more before the first."""
     patience: Positive | None = 50

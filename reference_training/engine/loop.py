@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,13 +17,14 @@ from tqdm import tqdm
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.randomness import random_state_kept, seed_host
-from multiceleba.scoring.metrics import cell_accuracy, point_metrics
+from multiceleba.scoring.metrics import point_metrics
 from reference_training.engine import checkpoint, forecast, history, schedule
 from reference_training.engine.checkpoint import Progress
 from reference_training.engine.context import Context
 from reference_training.engine.draws import Draws
 from reference_training.engine.method import Method, Stage
 from reference_training.engine.replicas import Replicas
+from reference_training.engine.rules import RULES, Judge, Selection
 from reference_training.engine.selection import Candidate, shortlist
 from reference_training.engine.state.snapshot import State
 from reference_training.networks.classifier import Classifier, move_average
@@ -60,7 +62,7 @@ class Loop:
         """The weights of the candidates that may still win, by their positions, the best one's first."""
         self._replicas = Replicas(context.hardware.device)
         self._has_announced = self._replicas.rank > 0
-        self._taken = {*point_metrics(val.targets, val), "step", "loss"}
+        self._taken = {*point_metrics(val.targets, val), self._config.select, "step", "loss"}
         self.progress = Progress()
 
     def fit(self) -> Classifier:
@@ -81,7 +83,18 @@ class Loop:
         result.load_state_dict(next(iter(self._kept.values())))
         return result.eval()
 
+    @property
+    def selection(self) -> Selection:
+        rule, best = self._judge.rule, next(iter(self._kept))
+        return Selection(rule.name, rule.reads_bias_labels, self.progress.candidates[best])
+
+    @cached_property
+    def _judge(self) -> Judge:
+        return RULES[self._config.select].on(self._val, self._method.inferred_groups)
+
     def _run_stage(self, index: int, stage: Stage) -> None:
+        if stage.selects:
+            _ = self._judge  # Before the stage moves the method, so that a resumed run has the same groups.
         model = self._method.model
         evaluated = copy.deepcopy(model) if self._config.averaging else model
         draws = Draws(stage.sampler, np.random.default_rng([self._config.seed, index]))
@@ -185,17 +198,14 @@ class Loop:
             raise self._diverged("The network's output is not finite")
         classes = logits.argmax(dim=1).cpu().numpy()
         row |= point_metrics(classes, self._val)
+        candidate = self._judge.candidate(classes == self._val.targets, progress.total_steps)
+        if self._config.select != "last":
+            row[self._config.select] = candidate.score
         row |= {f"weight {name}": weight for name, weight in self._method.group_weights().items()}
-        self._consider(self._candidate(row, classes), model)
+        self._consider(candidate, model)
         self._observe(progress, classes)
         shown: list[str] = [name for name in ("unbiased", "worst") if name in row] or ["accuracy"]
         return "val " + ", ".join(f"{name} {row[name]:.1f}" for name in shown)
-
-    def _candidate(self, row: dict[str, float], classes: np.ndarray) -> Candidate:
-        select, val, step = self._config.select, self._val, self.progress.total_steps
-        if select == "worst":
-            return Candidate.by_worst_cell(cell_accuracy(classes == val.targets, val), val.cell_sizes, step)
-        return Candidate(row["step" if select == "last" else select], step=step)
 
     def _consider(self, candidate: Candidate, model: Classifier) -> None:
         progress, patience, newest = self.progress, self._config.patience, len(self.progress.candidates)

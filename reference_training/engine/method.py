@@ -136,6 +136,13 @@ class Method:
         number = value.detach().float().mean() if isinstance(value, torch.Tensor) else float(np.mean(value))
         self.context.logged.append((name, number))
 
+    def inferred_groups(self) -> np.ndarray:
+        """An integer for each validation row, for `select="inferred"`. A negative one means no group.
+
+        It is asked once, as the first stage that selects begins.
+        """
+        return self.context.val.classes
+
     def group_weights(self) -> dict[str, float]:
         """Logged and plotted at each validation."""
         return {}

@@ -19,7 +19,6 @@ from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.loading.ranks import rank, world_size
 from multiceleba.predictions.writing import from_logits, predictions_csv
-from multiceleba.scoring.metrics import point_metrics
 from multiceleba.scoring.report import Report
 from multiceleba.scoring.scores import score
 from reference_training import methods
@@ -31,6 +30,7 @@ from reference_training.engine.hardware import Hardware
 from reference_training.engine.loop import Loop
 from reference_training.engine.method import Method
 from reference_training.engine.replicas import Replicas
+from reference_training.engine.rules import RULES, Selection
 from reference_training.networks.classifier import save_model
 from reference_training.networks.from_user import split_model
 from reference_training.runs.folder import RunFolder
@@ -48,6 +48,7 @@ class Run:
 
     folder: str
     selected_step: int
+    selection: Selection
     val: Report
     test: Report
 
@@ -136,10 +137,10 @@ def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
         raise UserError(f"{name} trains on the validation split, which in {record.name} is the test split.")
     benchmark.split("test", config.biases).require_every_cell()
     val = benchmark.split("val", config.biases)
-    if config.select not in ("last", *point_metrics(val.targets, val)):
+    if not RULES[config.select].fits(val):
         raise UserError(
             f"The validation split of {record.title} has empty cells or no bias labels, so it has no "
-            f"`{config.select}`. Pass --select accuracy or --select last, or use fewer biases."
+            f"`{config.select}`. Pass --select worst-class, accuracy or last, or use fewer biases."
         )
 
 
@@ -182,7 +183,7 @@ def _complete(
         report = score(split, [made])
         scores[split.name] = report.to_dict()
         last_row |= {f"final/{name}_{split.name}": report[name] for name in report.metrics}
-    write_atomically(folder.scores, to_json(scores))
+    write_atomically(folder.scores, to_json(scores | {"selection": loop.selection}))
     send([*loop.progress.history, last_row])
     folder.finish()
 
