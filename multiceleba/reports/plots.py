@@ -10,14 +10,19 @@ from matplotlib.figure import Figure
 
 _DPI = 120
 # Dollar signs in users' names must not start a formula.
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+STYLE: Any = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # Conferences refuse the default, Type 3.
+}
 
 
 def curves_png(
     steps: Sequence[float], curves: Mapping[str, Sequence[float]], title: str, quantity: str, bold: str = ""
 ) -> bytes:
     """One line for each curve over training steps. The one named `bold` is black."""
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(STYLE):
         figure = Figure(figsize=(7.5, 4.2), layout="constrained")
         axes = figure.subplots()
         lines = []
@@ -30,23 +35,23 @@ def curves_png(
         figure.legend(
             lines, list(curves), loc="outside right center", frameon=False, ncols=1 + len(curves) // 18
         )
-        return _png(figure)
+        return figure_bytes(figure)
 
 
 def image_rows_png(rows: Mapping[str, np.ndarray], title: str) -> bytes:
     """Strips of images, all of one shape, each with its label on the left."""
     strips = list(rows.values())
     height, width = strips[0].shape[:2]
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(STYLE):
         figure = Figure(figsize=(width / _DPI, len(strips) * height / _DPI))
         axes = figure.add_axes((0, 0, 1, 1), title=title, xticks=[], frame_on=False)
         axes.imshow(np.vstack(strips))
         axes.set_yticks(height * (np.arange(len(strips)) + 0.5), list(rows), fontsize=8)
         axes.tick_params(length=0)
-        return _png(figure)
+        return figure_bytes(figure)
 
 
-def _png(figure: Figure) -> bytes:
+def figure_bytes(figure: Figure, kind: str = "png") -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=_DPI, bbox_inches="tight")
+    figure.savefig(buffer, format=kind, dpi=_DPI, bbox_inches="tight")
     return buffer.getvalue()
