@@ -72,7 +72,6 @@ def sweep(
     data_set = built.record.data_set
     settings = plan.table_settings(table, data_set) | settings
     test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))
-    test.require_every_cell()
     settings["biases"] = ",".join(built.grouping(settings.get("biases")).bias_names)
     variants = list(map(plan.Variant, listed(methods or ""))) or plan.table_variants(table, preset, data_set)
     for variant in variants:  # before any job waits in a queue

@@ -4,15 +4,17 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from multiceleba._util.errors import UserError, counted, unknown_name
-from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
+from multiceleba._util.errors import UserError, unknown_name
+from multiceleba.benchmark.groups import UNKNOWN, Grouping
+from multiceleba.benchmark.guiding import with_guiding
 from multiceleba.benchmark.record import Attribute, Provenance, Record, find_attributes
-from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, TRAIN, VAL
+from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, VAL
 from multiceleba.sources.images import Images, open_images
 
 Biases = str | Sequence[str] | None
@@ -21,10 +23,11 @@ Biases = str | Sequence[str] | None
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     """The columns are `image_id`, `split` (0, 1, 2), `target`, one per attribute, `available`,
-    and if known `person` and the images' places in a zip or an array.
+    and if known `person` and the images' places in a zip or an array. An attribute may be `UNKNOWN`.
 
     A partial benchmark keeps the rows of the images it lacks, with `available` false, so that it
-    knows the full benchmark's cell sizes for any biases.
+    knows the full benchmark's cell sizes for any biases. Where its labels are hidden, a column
+    `frequency` stands in for them.
     """
 
     record: Record
@@ -34,22 +37,25 @@ class Benchmark:
     def assemble(cls, record: Record, table: pd.DataFrame) -> "Benchmark":
         """Fill in guiding values and the fingerprint, and check that the table can be scored."""
         table = table.reset_index(drop=True)
-        train = table[table["split"] == TRAIN]
-        attributes = tuple(
-            a if a.guiding else replace(a, guiding=guiding_values(value_counts(train, record.target, a)))
-            for a in record.attributes
-        )
+        attributes = tuple(with_guiding(table, record.target, a) for a in record.attributes)
         record = replace(record, attributes=attributes, partial=not table["available"].all())
         benchmark = cls(replace(record, fingerprint=fingerprint(record, table)), table)
         for name in SPLITS:
             if not len(benchmark.split(name)):
                 raise UserError(f"No image is left in the {name} split.")
-        benchmark.split("test").require_every_cell()
+        test = benchmark.split("test").scorable
+        groups = test.grouping.group_names
+        if record.metric in groups and groups.index(record.metric) not in test.group_ids:
+            raise UserError(f"{record.name} is scored on the group {record.metric}, which has no test image.")
+        if record.metric == "unbiased" and not test.grouping.biases:
+            return cls(replace(benchmark.record, metric="balanced"), table)
         return benchmark
 
     def grouping(self, biases: Biases = None) -> Grouping:
         names = self.record.biases if biases is None else biases
-        chosen = find_attributes(self.record.attributes, names)
+        return self.grouping_by(find_attributes(self.record.attributes, names))
+
+    def grouping_by(self, chosen: tuple[Attribute, ...]) -> Grouping:
         if chosen not in self._groupings:
             pooled = Grouping(self.record.target, chosen)
             self._groupings[chosen] = pooled if self.record.pools_values else pooled.by_value(self.table)
@@ -119,16 +125,35 @@ class Split:
 
     @cached_property
     def group_ids(self) -> np.ndarray:
-        return self.grouping.cell_groups[self.cells]
+        return self.grouping.groups_of(self.cells)
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        return self.grouping.strata_of(self.rows)
 
     @cached_property
     def cell_sizes(self) -> np.ndarray:
-        return np.bincount(self.cells, minlength=self.grouping.num_cells)
+        return self.grouping.totals(self.cells)
+
+    @property
+    def num_unlabelled(self) -> int:
+        """How many items are in no cell."""
+        return len(self) - int(self.cell_sizes.sum())
 
     @cached_property
     def pooled_sizes(self) -> np.ndarray:
-        """For each class within each group. A metric needs all of its own to have images."""
+        """For each class within each group."""
         return self.grouping.pooled.cell_sizes(self.rows)
+
+    @cached_property
+    def scorable(self) -> "Split":
+        """Without the biases that it has no label of, and without any if no item has all the others."""
+        if self.cell_sizes.any():
+            return self
+        known = self.bias_values != UNKNOWN
+        kept = known.any(axis=0)
+        kept &= known[:, kept].all(axis=1).any()
+        return replace(self, grouping=self.benchmark.grouping_by(tuple(compress(self.grouping.biases, kept))))
 
     @cached_property
     def full_cell_sizes(self) -> np.ndarray:
@@ -138,7 +163,10 @@ class Split:
     @cached_property
     def frequency(self) -> np.ndarray:
         """How many images of the full benchmark each item stands for: 1 unless it is partial."""
-        return self.full_cell_sizes[self.cells] / self.cell_sizes[self.cells]
+        if "frequency" in self.rows:
+            return self.rows["frequency"].to_numpy()
+        full = np.bincount(self.grouping.strata_of(self.benchmark.full_rows(self.name)))
+        return full[self.strata] / np.bincount(self.strata)[self.strata]
 
     @cached_property
     def images(self) -> Images:
@@ -154,19 +182,10 @@ class Split:
                 "image_id": self.rows["image_id"],
                 "target": self.targets,
                 **dict(zip(self.grouping.bias_names, self.bias_values.T, strict=True)),
-                "group": np.array(self.grouping.group_names, dtype=object)[self.group_ids],
+                "group": np.array([*self.grouping.group_names, None], dtype=object)[self.group_ids],
                 "cell": self.cells,
             }
         )
-
-    def require_every_cell(self) -> None:
-        empty = np.flatnonzero(self.pooled_sizes == 0)
-        if len(empty):
-            raise UserError(
-                f"With the biases {','.join(self.grouping.bias_names)}, the {self.name} split has "
-                f"{counted(len(empty), 'empty cell')}, such as {self.grouping.pooled.describe(empty[0])}, "
-                "so its metrics are undefined. Use fewer or other biases, or more images."
-            )
 
 
 def fingerprint(record: Record, table: pd.DataFrame) -> str:

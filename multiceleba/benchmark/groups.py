@@ -1,5 +1,7 @@
 """Groups and cells, for any number of classes and biases."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -9,6 +11,9 @@ import pandas as pd
 
 from multiceleba.benchmark.record import Attribute
 
+UNKNOWN = -1
+"""A bias label that is not known, and the group and the cell of a row that has one."""
+
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
@@ -16,7 +21,7 @@ class Grouping:
 
     Groups are numbered in the order GG, GC, CG, CC. Unless it is `by_value`, a bias's conflicting values are
     pooled, and `cell = group * classes + class`. That loses nothing if each bias has two values. Without
-    biases there is one group, and a cell is a class.
+    biases there is one group, and a cell is a class. A row with an `UNKNOWN` label is in none.
     """
 
     target: Attribute
@@ -28,7 +33,8 @@ class Grouping:
         """With a cell for each combination in `table`. All that could occur might be far too many."""
         if all(len(bias.values) == 2 for bias in self.biases):
             return self
-        return replace(self, combinations=self._combinations_of(table).unique().sort_values())
+        labelled = table.loc[self._is_labelled(table), ["target", *(bias.column for bias in self.biases)]]
+        return replace(self, combinations=self._combinations_of(labelled).unique().sort_values())
 
     @cached_property
     def pooled(self) -> "Grouping":
@@ -81,8 +87,36 @@ class Grouping:
             return self._pooled_cells_of(table)
         return self.combinations.get_indexer(self._combinations_of(table))
 
+    def groups_of(self, cells: np.ndarray) -> np.ndarray:
+        return np.append(self.cell_groups, UNKNOWN)[cells]
+
+    def strata_of(self, table: pd.DataFrame) -> np.ndarray:
+        """For draws, which need every row: the cells, and after them each class's rows that have none."""
+        cells = self.cells_of(table)
+        return np.where(cells == UNKNOWN, self.num_cells + table["target"].to_numpy(dtype=np.int64), cells)
+
+    def totals(self, cells: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """How many of the rows are in each cell, or the sum of their weights."""
+        return np.bincount(cells - UNKNOWN, weights, self.num_cells + 1)[1:]
+
     def cell_sizes(self, table: pd.DataFrame) -> np.ndarray:
-        return np.bincount(self.cells_of(table), minlength=self.num_cells)
+        return self.totals(self.cells_of(table))
+
+    @property
+    def num_absent(self) -> int:
+        """How many combinations of a class and bias values have no cell, because they occur nowhere."""
+        possible = math.prod(len(label.values) for label in (self.target, *self.biases))
+        return 0 if self.combinations is None else possible - self.num_cells
+
+    def absent(self) -> Iterator[str]:
+        """Their meanings. There may be too many to list."""
+        if self.combinations is None:
+            return
+        present = {(pooled % self.num_classes, *values) for pooled, *values in self.combinations}
+        labels = (self.target, *self.biases)
+        for codes in product(*(range(len(label.values)) for label in labels)):
+            if codes not in present:
+                yield ", ".join(label.values[code] for label, code in zip(labels, codes, strict=True))
 
     def group_of(self, cell: int) -> str:
         return self.group_names[self.cell_groups[cell]]
@@ -111,27 +145,11 @@ class Grouping:
         groups = np.zeros_like(targets)
         for bias in self.biases:
             groups = 2 * groups + (table[bias.column].to_numpy() != np.array(bias.guiding)[targets])
-        return groups * self.num_classes + targets
+        return np.where(self._is_labelled(table), groups * self.num_classes + targets, UNKNOWN)
+
+    def _is_labelled(self, table: pd.DataFrame) -> np.ndarray:
+        return (table[[bias.column for bias in self.biases]].to_numpy() != UNKNOWN).all(axis=1)
 
     def _combinations_of(self, table: pd.DataFrame) -> pd.MultiIndex:
         values = (table[bias.column].to_numpy(dtype=np.int64) for bias in self.biases)
         return pd.MultiIndex.from_arrays([self._pooled_cells_of(table), *values])
-
-
-def value_counts(table: pd.DataFrame, target: Attribute, attribute: Attribute) -> np.ndarray:
-    """How many rows each class (rows) has with each of the attribute's values (columns)."""
-    shape = (len(target.values), len(attribute.values))
-    pairs = np.ravel_multi_index((table["target"].to_numpy(), table[attribute.column].to_numpy()), shape)
-    return np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
-
-
-def guiding_values(counts: np.ndarray) -> tuple[int, ...]:
-    """Each class's majority value, from `value_counts`.
-
-    With two classes and two values, class 1 takes the value that is more common in it than in class 0.
-    That is the same rule where the majorities differ, and still tells the classes apart where they do not.
-    """
-    if counts.shape == (2, 2):
-        more_ones = int(counts[1, 1] * counts[0].sum() > counts[0, 1] * counts[1].sum())
-        return 1 - more_ones, more_ones
-    return tuple(counts.argmax(axis=1).tolist())

@@ -15,7 +15,7 @@ Fit = Literal["crop", "pad", "stretch"]
 
 @dataclass(frozen=True)
 class Attribute:
-    """A label of every image: the target, a bias, or a candidate for one."""
+    """A label of the images: the target, a bias, or a candidate for one."""
 
     name: str
     original_name: str
@@ -26,6 +26,8 @@ class Attribute:
     """For each class, the value that goes with it."""
     numbers: tuple[float, ...] = ()
     """The values themselves, where a user's table gives them as numbers."""
+    guiding_from: tuple[str, ...] = ("train",)
+    """The splits whose labels decided `guiding`."""
 
     @property
     def column(self) -> str:

@@ -1,14 +1,16 @@
 """Seeded draws from a training set: to make it biased, or to hold out a validation split."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from multiceleba._util.errors import UserError
-from multiceleba.benchmark.groups import Grouping
+from multiceleba._util.errors import UserError, counted
+from multiceleba.benchmark.groups import UNKNOWN, Grouping
 from multiceleba.benchmark.splits import TRAIN
 
+log = logging.getLogger(__name__)
 _HELD_OUT_SHARE = 0.1
 
 
@@ -40,10 +42,17 @@ def quotas_for_shares(grouping: Grouping, supply: np.ndarray, shares: Sequence[f
 def subsample(table: pd.DataFrame, grouping: Grouping, quotas: np.ndarray, seed: int | None) -> pd.DataFrame:
     """Keep the first `quotas[cell]` training rows of each cell, or with a seed a random draw.
 
-    The conflicting values that a cell pools take turns, so that none crowds out the others.
+    The conflicting values that a cell pools take turns, so that none crowds out the others. Rows without
+    a cell are left out, since they would make the shares unknown.
     """
     keep = (table["split"] != TRAIN).to_numpy(copy=True)
-    train = np.flatnonzero(~keep)
+    is_labelled = grouping.cells_of(table) != UNKNOWN
+    train = np.flatnonzero(~keep & is_labelled)
+    if dropped := np.count_nonzero(~keep & ~is_labelled):
+        log.warning(
+            "To meet the guiding shares, %s with unknown bias labels.",
+            f"training loses {counted(dropped, 'image')}",
+        )
     if seed is not None:
         if not 0 <= seed < 2**32:
             raise UserError("The seed must be from 0 to 4294967295.")

@@ -7,9 +7,9 @@ import pandas as pd
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.names import fold, listed
-from multiceleba.benchmark.groups import Grouping, guiding_values, value_counts
+from multiceleba.benchmark.groups import Grouping
+from multiceleba.benchmark.guiding import with_guiding
 from multiceleba.benchmark.record import Attribute, find_attributes
-from multiceleba.benchmark.splits import TRAIN
 
 
 def choose_biases(
@@ -24,10 +24,7 @@ def choose_biases(
     for bias, (_, equals, value) in zip(find_attributes(attributes, names), parts, strict=True):
         if equals:
             bias = replace(bias, guiding=_stated_guiding(bias, target, value))
-        elif not bias.guiding:
-            train = table.loc[table["split"] == TRAIN, ["target", bias.column]]
-            bias = replace(bias, guiding=guiding_values(value_counts(train, target, bias)))
-        biases.append(bias)
+        biases.append(with_guiding(table, target, bias))
     return Grouping(target, tuple(biases))
 
 

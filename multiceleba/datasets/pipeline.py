@@ -116,7 +116,7 @@ def _with_validation(table: pd.DataFrame, record: Record) -> pd.DataFrame:
     if (table["split"] == VAL).any():
         return table
     train = table[table["split"] == TRAIN]
-    cells = Benchmark(record, table).grouping().cells_of(train)
+    cells = Benchmark(record, table).grouping().strata_of(train)
     held_out = train.index[hold_out(2 * cells + train["available"].to_numpy(), overlap.linked(train))]
     log.info("There is no validation split, so %s are held out of training.", counted(len(held_out), "image"))
     return table.assign(split=table["split"].mask(table.index.isin(held_out), VAL))

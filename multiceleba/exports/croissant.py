@@ -45,7 +45,7 @@ def write(splits: list[Split], folder: Path) -> None:
     meanings = {
         "image_id": "The image's file, relative to the folder of images.",
         "group": f"G (guiding) or C (conflicting) for each of: {', '.join(grouping.bias_names)}.",
-        "cell": "One class within one group.",
+        "cell": "One class within one group. It is -1 if a bias label is unknown, which is -1 too.",
         "split": "train, val or test.",
     } | {name: "; ".join(f"{i}: {value}" for i, value in enumerate(a.values)) for name, a in labels.items()}
     metadata: dict[str, Any] = {

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.benchmark.groups import UNKNOWN
 from multiceleba.loading.squares import Squarer, zoomed_in
 from multiceleba.reports.plots import image_rows_png
 from multiceleba.sources.decoding import decode_image
@@ -18,12 +19,19 @@ def write(splits: list[Split], folder: Path) -> None:
     """One picture for each split."""
     for split in splits:
         rng, grouping = np.random.default_rng(0), split.grouping
+        titles = {
+            cell: f"{grouping.group_of(cell)}: {size:,}\n{grouping.meaning(cell)}"
+            for cell, size in enumerate(split.cell_sizes)
+            if split.cell_sizes.any()
+        }
+        if split.num_unlabelled:
+            titles[UNKNOWN] = f"no cell: {split.num_unlabelled:,}\na bias label is unknown"
         rows = {}
-        for cell, size in enumerate(split.cell_sizes):
+        for cell, label in titles.items():
             strip = Image.new("RGB", (_PER_CELL * _SIDE, _SIDE), "white")
             for place, row in enumerate(rng.permutation(np.flatnonzero(split.cells == cell))[:_PER_CELL]):
                 strip.paste(_thumbnail(split, row), (place * _SIDE, 0))
-            rows[f"{grouping.group_of(cell)}: {size:,}\n{grouping.meaning(cell)}"] = np.asarray(strip)
+            rows[label] = np.asarray(strip)
         title = f"{split.benchmark.record.title}, {split.name} split"
         (folder / f"{split.name}.png").write_bytes(image_rows_png(rows, title))
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 
 class Meta(NamedTuple):
-    """Numbers for one item, and tensors for a batch."""
+    """Numbers for one item, and tensors for a batch. An unknown label is -1, as are its group and cell."""
 
     row: Any
     """The item's position in its split."""

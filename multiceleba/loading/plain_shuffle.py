@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.benchmark.groups import UNKNOWN
 
 log = logging.getLogger(__name__)
 _DECISIVE = 15  # A log likelihood ratio. The right draws ever reach it less than once in a million runs.
@@ -25,7 +26,7 @@ class PlainShuffleAlarm:
 
     def note(self, row: int) -> None:
         is_out_of_order, self._previous = row < self._previous, row
-        if not (self._is_watching and is_out_of_order):
+        if not (self._is_watching and is_out_of_order) or self._split.cells[row] == UNKNOWN:
             return
         stored, cell = self._split.cell_sizes, self._split.cells[row]
         full = self._split.full_cell_sizes * (stored > 0)

@@ -43,7 +43,7 @@ class EpochSampler(DistributedSampler[int]):
     ) -> None:
         is_train = split.name == "train"
         ordinary = split.frequency if is_train else np.ones(len(split))
-        self._weights = balancing_weights(split.cells, ordinary) if balanced else ordinary
+        self._weights = balancing_weights(split.strata, ordinary) if balanced else ordinary
         self._balanced, self._shard = balanced, shard
         self.shuffle = balanced or (is_train if shuffle is None else shuffle)
         self._is_for_training = balanced or (is_train and self.shuffle)

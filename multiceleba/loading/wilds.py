@@ -100,16 +100,12 @@ class WildsDataset(_Items):
         columns = [*(bias.column for bias in self._grouping.biases), "target"]
         cells = self._grouping.cells_of(pd.DataFrame(metadata.cpu().numpy(), columns=columns))
         hits = (y_pred.cpu() == y_true.cpu()).numpy()
-        sizes = np.bincount(cells, minlength=self._grouping.num_cells)
-        accuracy = np.bincount(cells, hits, len(sizes)) / np.where(sizes, sizes, np.nan)
-        # WILDS also scores single batches. A metric that needs a cell they lack is NaN.
+        sizes = self._grouping.totals(cells)
+        accuracy = self._grouping.totals(cells, hits) / np.where(sizes, sizes, np.nan)
+        # WILDS also scores single batches. A metric that has no cell in them is NaN.
         metrics = cell_weights(self._grouping, sizes, train_cell_sizes(self._splits[0]))
         ours = {name: metric_value(name, weights, accuracy) for name, weights in metrics}
-        theirs = {
-            "acc_avg": ours.pop("accuracy"),
-            "acc_wg": np.nanmin(accuracy),
-            "adj_acc_avg": ours["indist"],
-        }
+        theirs = {"acc_avg": hits.mean(), "acc_wg": ours["worst"], "adj_acc_avg": ours["indist"]}
         results = {name: float(value) for name, value in (theirs | ours).items()}
         lines = [
             self._splits[0].benchmark.record.title,

@@ -52,7 +52,8 @@ def format_analysis(analysis: Analysis) -> str:
 
 
 def _title(result: Screened) -> str:
-    return both_names(result.name, result.original_name)
+    others = "" if result.judged_on in ((), ("train",)) else f" [by {' and '.join(result.judged_on)}]"
+    return both_names(result.name, result.original_name) + others
 
 
 def _shares(result: Screened) -> str:

@@ -84,9 +84,8 @@ class Estimator:
 
     def _terms(self) -> Iterator[tuple[str, list[tuple[int, np.ndarray]]]]:
         """Each metric as the layouts that it uses, each with its cells' weights."""
-        for name, weights in defined_weights(self.split):
-            # The cells' sizes are luck too, so plain accuracy takes the split as one cell.
-            yield name, [(1, np.ones(1)) if name == "accuracy" else (0, weights)]
+        yield from ((name, [(0, weights)]) for name, weights in defined_weights(self.split))
+        yield "accuracy", [(1, np.ones(1))]  # One cell of every item: the cells' sizes are luck too.
         if self._cluster_weights:
             yield "clusters", list(enumerate(self._cluster_weights, 2))
 

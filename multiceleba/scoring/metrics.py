@@ -1,4 +1,4 @@
-"""The paper's metrics, in percent. Each but `worst` is a weighted sum of cell accuracies."""
+"""The paper's metrics, in percent. Each but `worst` and `accuracy` is a weighted sum of cell accuracies."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,8 @@ from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.groups import Grouping
 
 _SMALLEST_CLUSTER = 10  # as in ReBias' code
+_INDIST_COVER = 0.95
+"""The share of the training images whose class and group a split must have, to stand in for them."""
 
 
 def cell_weights(
@@ -15,34 +17,37 @@ def cell_weights(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each metric, and the weights that it gives cells of these sizes. For `worst`, the cells that count.
 
-    Empty cells are left out. But if a class has no image in a group that a metric needs, its weights are NaN.
+    Empty cells are left out. A metric that has none left gets NaN.
     """
-    filled = sizes > 0
-    lacking = np.bincount(grouping.pooled_cells, filled, grouping.pooled.num_cells) == 0
-    whole_groups = ~lacking.reshape(-1, grouping.num_classes).any(axis=1)
-    # A group is the mean of its cells, so that class imbalance does not count.
-    group_sizes = np.where(whole_groups, np.bincount(grouping.cell_groups, filled, len(whole_groups)), np.nan)
+    filled, groups = sizes > 0, grouping.cell_groups
+    present = np.bincount(grouping.pooled_cells, filled, grouping.pooled.num_cells) > 0
 
-    def mean(weights: np.ndarray, is_defined: np.bool_) -> np.ndarray:
-        return weights / (weights.sum() if is_defined and weights.any() else np.nan)
+    def mean(weights: np.ndarray) -> np.ndarray:
+        return weights / (weights.sum() or np.nan)
 
     def mean_of_groups(chosen: np.ndarray) -> np.ndarray:
-        weights = np.where(chosen[grouping.cell_groups], filled / group_sizes[grouping.cell_groups], 0)
-        return mean(weights, whole_groups[chosen].all())
+        """A group is the mean of its cells, so that class imbalance does not count."""
+        chosen = chosen & filled
+        return mean(chosen / np.maximum(np.bincount(groups, chosen), 1)[groups])
 
-    numbers = np.arange(len(grouping.group_names))
     if grouping.biases:
         yield from (
-            (name, mean_of_groups(numbers == group)) for group, name in enumerate(grouping.group_names)
+            (name, mean_of_groups(groups == group)) for group, name in enumerate(grouping.group_names)
         )
-    yield from dict.fromkeys((grouping.mean_metric, "worst"), mean(filled, whole_groups.all())).items()
-    indist = mean(train_sizes * filled, ~lacking[grouping.pooled_cells[train_sizes > 0]].any())
+    yield from dict.fromkeys((grouping.mean_metric, "worst"), mean(filled)).items()
+    is_covered = train_sizes @ present[grouping.pooled_cells] >= _INDIST_COVER * train_sizes.sum()
+    indist = mean(train_sizes * filled * is_covered)
     yield "indist", indist
     if grouping.biases:
-        yield "gap", mean_of_groups(numbers == numbers[-1]) - indist
-        for name, conflicts in zip(grouping.bias_names, grouping.conflicts.T, strict=True):
-            yield f"reliance_{name}", mean_of_groups(~conflicts) - mean_of_groups(conflicts)
-    yield "accuracy", sizes / sizes.sum()
+        yield "gap", mean_of_groups(groups == len(grouping.group_names) - 1) - indist
+    for position, name in enumerate(grouping.bias_names):
+        # Only cells whose counterpart is there, or a class or another bias would pass for this one.
+        flipped = groups ^ (1 << len(grouping.biases) - 1 - position)
+        paired = present[flipped * grouping.num_classes + grouping.cell_classes]
+        guiding, conflicting = (
+            mean_of_groups(paired & side) for side in (groups < flipped, groups > flipped)
+        )
+        yield f"reliance_{name}", guiding - conflicting
 
 
 def defined_weights(split: Split) -> Iterator[tuple[str, np.ndarray]]:
@@ -61,14 +66,16 @@ def metric_value(name: str, weights: np.ndarray, accuracy: np.ndarray) -> np.nda
 
 def cell_accuracy(hits: np.ndarray, split: Split) -> np.ndarray:
     """An empty cell's is NaN."""
-    correct = np.bincount(split.cells, weights=hits, minlength=split.grouping.num_cells)
+    correct = split.grouping.totals(split.cells, hits)
     return 100 * correct / np.where(split.cell_sizes, split.cell_sizes, np.nan)
 
 
 def point_metrics(classes: np.ndarray, split: Split) -> dict[str, float]:
     """The metrics of one class per item, without intervals."""
-    accuracy = cell_accuracy(classes == split.targets, split)
-    return {name: float(metric_value(name, weights, accuracy)) for name, weights in defined_weights(split)}
+    split, hits = split.scorable, classes == split.targets
+    accuracy = cell_accuracy(hits, split)
+    metrics = {name: float(metric_value(name, weights, accuracy)) for name, weights in defined_weights(split)}
+    return metrics | {"accuracy": round(100 * float(hits.mean()), 11)}
 
 
 def cluster_weights(split: Split) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from multiceleba._util.errors import counted
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.benchmark.groups import UNKNOWN
 
 Kind = Literal["probability", "logit"]
 _BINS = 15
@@ -59,7 +60,9 @@ def probability_metrics(split: Split, runs: Sequence[Predictions]) -> tuple[dict
         aurocs.append([_auroc(logs[rows], targets[rows]) for rows in everyone])
         errors.append([_calibration_error(confidence[rows], hits[rows]) for rows in everyone])
         loss = np.minimum(-logs[np.arange(len(targets)), targets], _MOST_LOSS)
-        losses.append([loss.mean(), *np.bincount(split.cells, loss)[cells] / split.cell_sizes[cells]])
+        losses.append(
+            [loss.mean(), *split.grouping.totals(split.cells, loss)[cells] / split.cell_sizes[cells]]
+        )
         capped += int(np.sum(loss == _MOST_LOSS))
     metrics = (
         _measures("auroc", np.array(aurocs), names, worse=-1)
@@ -83,7 +86,7 @@ def _subgroups(split: Split) -> tuple[list[str], list[np.ndarray]]:
     if not biases:
         return [], []
     items = split.rows.groupby([bias.column for bias in biases]).indices.values()
-    members = list(map(np.asarray, items))
+    members = [rows for rows in map(np.asarray, items) if split.cells[rows[0]] != UNKNOWN]
     values = split.bias_values[[rows[0] for rows in members]]
     return [", ".join(b.values[v] for b, v in zip(biases, row, strict=True)) for row in values], members
 

@@ -39,6 +39,11 @@ class SettingScores:
     cells: list[CellScore]
     empty_cells: list[str] = field(default_factory=list)
     """The meanings of the benchmark's cells that have no image in this split."""
+    absent_cells: list[str] = field(default_factory=list)
+    """The first hundred of the `num_absent` combinations that no split has."""
+    num_absent: int = 0
+    unlabelled: int = 0
+    """How many images are in no cell, because a bias label is unknown."""
 
     @property
     def conflicting(self) -> str:
@@ -72,6 +77,9 @@ class Report:
     probability_metrics: dict[str, Measure] = field(default_factory=dict)
     """`auroc`, `log_loss` and `ece`, and each with `worst_` before it, if every run has probabilities."""
     probability_notes: list[str] = field(default_factory=list)
+    unscored_biases: tuple[str, ...] = ()
+    """Those asked for that the split lacks the labels for."""
+    guiding_note: str = ""
 
     @property
     def metrics(self) -> dict[str, Estimate]:
@@ -121,7 +129,7 @@ def format_report(report: Report) -> str:
         ),
         *_cell_tables(asked),
         _probability_table(report.probability_metrics),
-        "\n".join([_interval_note(report), *report.probability_notes]),
+        "\n".join(map(printable, [*_interval_notes(report), *_left_out(report), *report.probability_notes])),
     )
 
 
@@ -178,22 +186,34 @@ def _shortened(header: list[str], scored: list[tuple[list[object], Estimate]]) -
     return table(header, rows, numbers=range(1, len(header))) + note if rows else ""
 
 
-def _interval_note(report: Report) -> str:
+def _interval_notes(report: Report) -> list[str]:
     lines = [f"[low, high]: 95% interval of sampling error, over {report.resampled}."]
     if report.resampled != "people":
         lines.append("No identities are known. If people recur in the photos, the intervals are too narrow.")
-    if empty := report.settings[0].empty_cells:
-        examples = "; ".join(empty if len(empty) <= _EXAMPLES else [*empty[:_EXAMPLES], "..."])
-        lines.append(
-            printable(f"Left out, with no image in this split: {counted(len(empty), 'cell')} ({examples}).")
-        )
-    if "worst" not in report.metrics:
-        lines.append("A class is missing from a whole group. The metrics that need it are left out.")
     if report.runs > 1:
         lines.append(
             "±: standard deviation over runs. The interval is for their mean, and leaves this spread out."
         )
-    return "\n".join(lines)
+    return lines
+
+
+def _left_out(report: Report) -> list[str]:
+    asked, lines = report.settings[0], []
+    if report.unscored_biases:
+        lines.append(f"Not scored, for lack of labels in this split: {', '.join(report.unscored_biases)}.")
+    if asked.unlabelled:
+        lines.append(
+            f"Left out of the cells, with an unknown bias label: {counted(asked.unlabelled, 'image')}. "
+            "The overall accuracy counts every image."
+        )
+    for place, meanings, count in [
+        ("this split", asked.empty_cells, len(asked.empty_cells)),
+        ("any split", asked.absent_cells, asked.num_absent),
+    ]:
+        if count:
+            examples = "; ".join(meanings if count <= _EXAMPLES else [*meanings[:_EXAMPLES], "..."])
+            lines.append(f"Left out, with no image in {place}: {counted(count, 'cell')} ({examples}).")
+    return [*lines, report.guiding_note] if report.guiding_note else lines
 
 
 def _label(metric: str, report: Report) -> str:

@@ -11,6 +11,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from multiceleba.benchmark.groups import UNKNOWN
+
 TAIL = 0.025
 """The chance that the truth lies beyond one bound."""
 DOWN, UP = SIDES = -1, 1
@@ -54,7 +56,9 @@ class Layout:
     """Who has how many images in which cell. A part is one person's images in one cell."""
 
     def __init__(self, cells: np.ndarray, people: np.ndarray | None, num_cells: int) -> None:
+        self.is_counted = cells != UNKNOWN
         people = np.arange(len(cells)) if people is None else np.unique(people, return_inverse=True)[1]
+        cells, people = cells[self.is_counted], people[self.is_counted]
         parts, self.part_of_image = np.unique(people * num_cells + cells, return_inverse=True)
         self.people, self.cells = np.divmod(parts, num_cells)
         self.cell_sizes = np.bincount(cells, minlength=num_cells)
@@ -74,7 +78,7 @@ class CellMeans:
 
     def __init__(self, scores: np.ndarray, layout: Layout, floor: int = 0) -> None:
         self.scores, self.layout, self.floor = scores, layout, floor
-        cells, shares = layout.cells, layout.shares
+        cells, shares, scores = layout.cells, layout.shares, scores[layout.is_counted]
         sums = np.bincount(layout.part_of_image, scores)
         self.means = ratio(layout.by_cell(sums), layout.cell_sizes)
         self.room = {DOWN: self.means - floor, UP: 100 - self.means}

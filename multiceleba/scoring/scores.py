@@ -1,14 +1,18 @@
 """Scoring one or several runs of a method, and comparing methods."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.benchmark.guiding import guiding_note
 from multiceleba.scoring.estimates import Estimate, Estimator
 from multiceleba.scoring.metrics import train_cell_sizes
 from multiceleba.scoring.probabilities import Predictions, probability_metrics
 from multiceleba.scoring.report import CellScore, Report, SettingScores
+
+_MOST_ABSENT = 100
 
 
 class Comparison:
@@ -16,10 +20,8 @@ class Comparison:
 
     def __init__(self, split: Split, methods: Sequence[Sequence[np.ndarray | Predictions]]) -> None:
         """Each method is a list of runs, and each run has a class for every item of `split`."""
-        if split.name == "test":  # Some data sets' validation has empty cells, and gets fewer metrics.
-            split.require_every_cell()
-        self._split = split
-        self._estimators = [Estimator(setting) for setting in _settings(split)]
+        self._asked, self._split = split.grouping.bias_names, split.scorable
+        self._estimators = [Estimator(setting) for setting in _settings(self._split)]
         self._runs = [[r if isinstance(r, Predictions) else Predictions(r) for r in runs] for runs in methods]
         self._hits = [np.array([run.classes == split.targets for run in runs]) for runs in self._runs]
 
@@ -43,6 +45,8 @@ class Comparison:
             settings=[_setting_scores(estimator, hits) for estimator in self._estimators],
             probability_metrics=measures,
             probability_notes=notes,
+            unscored_biases=tuple(name for name in self._asked if name not in split.grouping.bias_names),
+            guiding_note=guiding_note(split.grouping.biases),
         )
 
     def lead(self, method: int, other: int, comparisons: int = 1) -> dict[str, Estimate]:
@@ -72,7 +76,15 @@ def _setting_scores(estimator: Estimator, hits: np.ndarray) -> SettingScores:
         for cell in np.flatnonzero(split.cell_sizes).tolist()
     ]
     empty = [grouping.meaning(cell) for cell in np.flatnonzero(split.cell_sizes == 0).tolist()]
-    return SettingScores(grouping.bias_names, estimator.metrics(hits), cells, empty)
+    return SettingScores(
+        grouping.bias_names,
+        estimator.metrics(hits),
+        cells,
+        empty_cells=empty,
+        absent_cells=list(islice(grouping.absent(), _MOST_ABSENT)),
+        num_absent=grouping.num_absent,
+        unlabelled=split.num_unlabelled,
+    )
 
 
 def _settings(split: Split) -> list[Split]:

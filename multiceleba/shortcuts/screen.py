@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 
 from multiceleba.benchmark.benchmark import Split
-from multiceleba.benchmark.groups import Grouping, value_counts
+from multiceleba.benchmark.groups import UNKNOWN, Grouping
+from multiceleba.benchmark.guiding import value_counts
 from multiceleba.benchmark.record import Attribute
 from multiceleba.benchmark.splits import SPLITS
 
 
 @dataclass(frozen=True)
 class Screened:
-    """One attribute's result. Shares are in percent, of the training set."""
+    """One attribute's result. Shares are in percent, of the images in `judged_on` that have a label."""
 
     name: str
     original_name: str
@@ -27,9 +28,13 @@ class Screened:
     """How often it equals, or is the opposite of, the closest bias."""
     smallest_cell: dict[str, int]
     """In each split, once it is added to the biases."""
+    judged_on: tuple[str, ...]
+    """The training split, unless that has too few of its labels."""
 
     @property
     def rejection(self) -> str | None:
+        if not self.judged_on:
+            return "has no labels"
         if not self.majorities_differ:
             return "same majority in every class"
         if self.agreement == 100:
@@ -63,10 +68,12 @@ def _judge(
     rows: dict[str, pd.DataFrame],
     chosen: bool,
 ) -> Screened:
-    counts = value_counts(rows["train"], target, attribute)
+    columns = ["target", *(label.column for label in (*earlier, attribute))]
+    judged = pd.concat([rows[name][columns] for name in attribute.guiding_from or ["train"]])
+    counts = value_counts(judged, target, attribute)
     guided = counts[np.arange(len(counts)), attribute.guiding]
     is_majority = counts == counts.max(axis=1, keepdims=True)
-    agreements = {bias.name: _agreement(rows["train"], attribute, bias) for bias in earlier}
+    agreements = {bias.name: _agreement(judged, attribute, bias) for bias in earlier}
     closest = max(agreements, key=agreements.__getitem__, default=None)
     grouping = Grouping(target, (*earlier, attribute))
     return Screened(
@@ -78,14 +85,18 @@ def _judge(
         closest_bias=closest,
         agreement=None if closest is None else agreements[closest],
         smallest_cell={name: int(grouping.cell_sizes(part).min()) for name, part in rows.items()},
+        judged_on=attribute.guiding_from,
     )
 
 
-def _agreement(train: pd.DataFrame, first: Attribute, second: Attribute) -> float:
-    """The share of images on which the two agree, under the best renaming of values."""
-    ours, theirs = train[first.column].to_numpy(), train[second.column].to_numpy()
+def _agreement(table: pd.DataFrame, first: Attribute, second: Attribute) -> float:
+    """The share of images with both labels on which the two agree, under the best renaming of values."""
+    both = table[[first.column, second.column]].to_numpy()
+    ours, theirs = both[(both != UNKNOWN).all(axis=1)].T
+    if not len(ours):
+        return 0.0
     if len(first.values) == len(second.values) == 2:
         equal = int((ours == theirs).sum())
-        return 100 * max(equal, len(train) - equal) / len(train)
+        return 100 * max(equal, len(ours) - equal) / len(ours)
     pairs = pd.crosstab(ours, theirs).to_numpy()
-    return 100 * int(min(pairs.max(axis=0).sum(), pairs.max(axis=1).sum())) / len(train)
+    return 100 * int(min(pairs.max(axis=0).sum(), pairs.max(axis=1).sum())) / len(ours)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from multiceleba._util.errors import UserError
-from multiceleba.benchmark.benchmark import Benchmark
+from multiceleba._util.errors import UserError, counted
+from multiceleba.benchmark.benchmark import Benchmark, Split
+from multiceleba.benchmark.groups import UNKNOWN
 from multiceleba.benchmark.splits import SPLITS
 from multiceleba.shortcuts.cues import Preference
 from reference_training.config.resolve import resolve
@@ -42,7 +43,7 @@ class Probe(Method):
 def run_probe(benchmark: Benchmark, device: str | None = None, **settings: Any) -> Preference:
     """Score the cues on validation throughout training. `settings` override those of the quick preset."""
     config, method = resolve(Probe, "quick", settings)
-    benchmark.split("val", config.biases).require_every_cell()
+    _require_every_cell(benchmark.split("val", config.biases))
     diagonal = _diagonal(benchmark, config.biases)
     val = diagonal.split("val", config.biases)
     predictions = {}
@@ -55,17 +56,27 @@ def run_probe(benchmark: Benchmark, device: str | None = None, **settings: Any) 
     return Preference.from_predictions(predictions, val)
 
 
+def _require_every_cell(val: Split) -> None:
+    """Otherwise a network that guesses would not score chance on every cue."""
+    if len(empty := np.flatnonzero(val.pooled_sizes == 0)):
+        raise UserError(
+            f"The probe needs every cell of validation, and finds {counted(len(empty), 'empty cell')}, "
+            f"such as {val.grouping.pooled.describe(empty[0])}. Use fewer or other biases, or --no-probe."
+        )
+
+
 def _diagonal(benchmark: Benchmark, biases: str | None) -> Benchmark:
     """Only the all-guiding training images, and no more validation images than the curves need."""
     grouping, table = benchmark.grouping(biases), benchmark.table
     cells = grouping.cells_of(table)
     is_train, is_val = (table["split"] == SPLITS.index(name) for name in ("train", "val"))
-    guiding = is_train & table["available"] & (grouping.cell_groups[cells] == 0)
+    guiding = is_train & table["available"] & (grouping.groups_of(cells) == 0)
     if len(np.unique(cells[guiding])) < grouping.num_classes:
         raise UserError(
-            "A class has no training image that is guiding in every bias, so there is nothing to probe."
+            "A class has no training image that is known to be guiding in every bias, so there is nothing "
+            "to probe. Pass --no-probe."
         )
     # At random, since the first by name may show few people.
-    shuffled = table[is_val & table["available"]].sample(frac=1, random_state=0)
+    shuffled = table[is_val & table["available"] & (cells != UNKNOWN)].sample(frac=1, random_state=0)
     judged = shuffled.groupby(grouping.cells_of(shuffled)).head(_IMAGES_PER_VALIDATION_CELL).index
     return replace(benchmark, table=table.assign(available=guiding | table.index.isin(judged)))

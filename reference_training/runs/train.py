@@ -135,11 +135,10 @@ def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
         )
     if method.trains_on_validation and record.selects_on_test:
         raise UserError(f"{name} trains on the validation split, which in {record.name} is the test split.")
-    benchmark.split("test", config.biases).require_every_cell()
-    val = benchmark.split("val", config.biases)
+    val = benchmark.split("val", config.biases).scorable
     if not RULES[config.select].fits(val):
         raise UserError(
-            f"The validation split of {record.title} has empty cells or no bias labels, so it has no "
+            f"The validation split of {record.title} lacks the cells for "
             f"`{config.select}`. Pass --select worst-class, accuracy or last, or use fewer biases."
         )
 
@@ -160,7 +159,7 @@ def _complete(
             folder.write_history(progress.history)
             send(progress.history)
 
-    loop = Loop(method, context, val, observe, folder.checkpoints)
+    loop = Loop(method, context, val.scorable, observe, folder.checkpoints)
     try:
         model = loop.fit()
     except torch.cuda.OutOfMemoryError:
@@ -174,7 +173,7 @@ def _complete(
         return
 
     title = f"{methods.name_of(type(method))} on {benchmark.record.title}"
-    folder.write_plots(loop.progress.history, val.grouping.group_names, title)
+    folder.write_plots(loop.progress.history, val.scorable.grouping.group_names, title)
     scores: dict[str, Any] = {"selected_step": loop.progress.best_step}
     last_row: Row = {"step": loop.progress.total_steps, **scores}
     for split, logits in zip((val, test), outputs, strict=True):

@@ -152,6 +152,11 @@ def training_split(train: MultiCelebA) -> Split:
         )
     if train.split != "train":
         raise UserError(f'A loss is made from the training split, not from {train.split}. Use split="train".')
+    if unlabelled := train._split.num_unlabelled:
+        raise UserError(
+            f"This loss needs every training image's bias labels, and {unlabelled:,} lack one. "
+            "`multiceleba train` fills them in. Or make the loss from your own counts and group numbers."
+        )
     return train._split
 
 

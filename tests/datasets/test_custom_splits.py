@@ -82,7 +82,6 @@ def test_a_stated_guiding_value_overrides_the_rule(toy_copy):
         (["--name", "x", "--guiding", "0.9,0.9,0.9"], "one for each of the 2"),
         (["--name", "x", "--biases", "age,high_cheekbones"], "is the target"),
         (["--name", "x", "--biases", "age=2"], "must be one of: 0, 1"),
-        (["--name", "x", "--biases", "Bald,Bangs,Blurry,Chubby,Goatee", "--guiding", "1"], "empty cell"),
         (
             ["--name", "x", "--biases", "gender,age,Bald,Bangs,Blurry,Chubby", "--guiding", "0.6"],
             "No training image is in",

@@ -179,7 +179,7 @@ def test_imagenet9s_clusters_score_leaves_out_small_cells(build):
         ("bar", ["--method", "moo"], "needs bias labels"),
         ("bar", ["--method", "ssa"], "needs bias labels"),
         ("bar", ["--method", "erm", "--biases", "place"], "has no bias labels"),
-        ("bffhq", ["--select", "worst"], "has empty cells"),
+        ("bar", ["--method", "erm", "--select", "unbiased"], "lacks the cells"),
     ],
 )
 def test_what_does_not_apply_is_refused(build, cli_error, name, options, message):

@@ -53,13 +53,14 @@ def test_metrics_are_over_the_cells_that_the_split_has(lacking):
     assert "no image in this split: 1 cell (y1, a3)" in str(report)
 
 
-def test_a_class_that_is_missing_from_a_group_leaves_out_what_needs_it():
+def test_a_class_that_is_missing_from_a_group_is_listed_and_the_rest_is_scored():
     val = benchmark_of((2, 3), 4, lambda t: t.query("split != 1 or target == 0 or `label:b1` == 0")).split(
         "val"
     )
-    report = score(val, [val.targets])
-    assert {name: report[name] for name in report.metrics} == {"G": 100, "accuracy": 100}
-    assert "A class is missing from a whole group" in str(report)
+    report = score(val, [np.zeros(len(val), int)])
+    wanted = {"G": 50, "C": 100, "unbiased": 75, "worst": 0, "reliance_b1": 0, "accuracy": 75}
+    assert {name: report[name] for name in report.metrics} == pytest.approx(wanted)
+    assert "no image in this split: 2 cells (y1, a1; y1, a2)" in str(report)
 
 
 def test_acc_wg_is_the_lowest_of_each_class_with_each_value(lacking, monkeypatch):
