@@ -18,7 +18,7 @@ from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.randomness import random_state_kept, seed_host
 from multiceleba.scoring.metrics import point_metrics
-from reference_training.engine import checkpoint, forecast, history, schedule
+from reference_training.engine import checkpoint, forecast, history, schedule, sharing
 from reference_training.engine.checkpoint import Progress
 from reference_training.engine.context import Context
 from reference_training.engine.draws import Draws
@@ -50,8 +50,16 @@ class Loop:
     """
 
     def __init__(
-        self, method: Method, context: Context, val: Split, observe: Observer, checkpoints: Path | None = None
+        self,
+        method: Method,
+        context: Context,
+        val: Split,
+        observe: Observer,
+        checkpoints: Path | None = None,
+        shared_stages: Path | None = None,
     ) -> None:
+        """Runs of the same code may be given one folder for `shared_stages`. It changes no result."""
+        self._shared_stages = shared_stages
         self._method = method
         self._context = context
         self._config = context.config
@@ -73,7 +81,7 @@ class Loop:
             self._method.start(self._context)
             result = copy.deepcopy(self._method.model)
             for index, stage in enumerate(self._method.stages()):
-                self._run_stage(index, stage)
+                self._take_or_run(index, stage)
                 self._seed(index)
         if not self._kept:
             raise UserError("The method has no stage with `selects=True`, so there is no result.")
@@ -91,6 +99,17 @@ class Loop:
     @cached_property
     def _judge(self) -> Judge:
         return RULES[self._config.select].on(self._val, self._method.inferred_groups)
+
+    def _take_or_run(self, index: int, stage: Stage) -> None:
+        folder = None if index else self._shared_stages
+        with sharing.first_stage(folder, self._method, stage, self._val.benchmark) as shared:
+            if shared and not stage.selects and (progress := shared.take()):
+                self.progress = progress
+                self._observe(progress, None)
+                return
+            self._run_stage(index, stage)
+            if shared:
+                shared.offer(self.progress)
 
     def _run_stage(self, index: int, stage: Stage) -> None:
         if stage.selects:

@@ -125,11 +125,11 @@ class Method:
 
     def plain_stage(self, epochs: float) -> Stage:
         """Train the model as ERM does, as many methods begin."""
+        steps = math.ceil(epochs * self.context.steps_per_epoch)
+        return Stage(self.data.ordinary(), steps, selects=False, step=self.plain_step)
 
-        def step(batch: Batch) -> torch.Tensor:
-            return descend(Method.loss(self, batch), self.optimizer)
-
-        return Stage(self.data.ordinary(), math.ceil(epochs * self.context.steps_per_epoch), False, step)
+    def plain_step(self, batch: Batch) -> torch.Tensor:
+        return descend(Method.loss(self, batch), self.optimizer)
 
     def log(self, name: str, value: torch.Tensor | float) -> None:
         """Add a number to the mean in the next row of `metrics.csv`. It does not wait for the device."""
