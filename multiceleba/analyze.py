@@ -42,7 +42,7 @@ def analyze(
     """
     from multiceleba._util.files import to_json, write_atomically
     from multiceleba.benchmark import store
-    from multiceleba.reports.plots import curves_png
+    from multiceleba.reports.curves import curves_png
     from multiceleba.reports.shortcuts import format_analysis
     from multiceleba.shortcuts.analysis import Analysis
     from multiceleba.shortcuts.cues import TARGET_CUE

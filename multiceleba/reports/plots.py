@@ -1,7 +1,7 @@
 """Plots, drawn without pyplot so that they need no display and leave the user's figures alone."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import matplotlib as mpl
@@ -16,26 +16,6 @@ STYLE: Any = {
     "axes.spines.right": False,
     "pdf.fonttype": 42,  # Conferences refuse the default, Type 3.
 }
-
-
-def curves_png(
-    steps: Sequence[float], curves: Mapping[str, Sequence[float]], title: str, quantity: str, bold: str = ""
-) -> bytes:
-    """One line for each curve over training steps. The one named `bold` is black."""
-    with mpl.rc_context(STYLE):
-        figure = Figure(figsize=(7.5, 4.2), layout="constrained")
-        axes = figure.subplots()
-        lines = []
-        for index, (name, values) in enumerate(curves.items()):
-            colour, width = ("black", 2.5) if name == bold else (f"C{index}", 1.5)
-            dashes = "-" if name == bold else ("-", "--", ":")[index // 10 % 3]
-            lines += axes.plot(steps, values, color=colour, linewidth=width, linestyle=dashes, marker=".")
-        axes.set(title=title, xlabel="training step", ylabel=quantity)
-        axes.grid(alpha=0.3)
-        figure.legend(
-            lines, list(curves), loc="outside right center", frameon=False, ncols=1 + len(curves) // 18
-        )
-        return figure_bytes(figure)
 
 
 def image_rows_png(rows: Mapping[str, np.ndarray], title: str) -> bytes:

@@ -1,5 +1,6 @@
 """What a network is fed. Methods and the loop know only `Inputs`, and never where they come from."""
 
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.augment import Augmentation
 from multiceleba.loading.source import BatchSource
 from reference_training.config.schema import Config
+from reference_training.data.kept import kept
 
 
 class Inputs(Protocol):
@@ -21,13 +23,17 @@ class Inputs(Protocol):
 
 
 def open_inputs(split: Split, config: Config, device: torch.device, compile: bool) -> Inputs:
-    return BatchSource(
+    augmentation = Augmentation(config.flip, config.shift, config.crop_area)
+    open_source = partial(
+        BatchSource,
         split,
         config.resolution,
         device,
-        Augmentation(config.flip, config.shift, config.crop_area),
+        augmentation,
         transform=getattr(config.augment, "transform", config.augment),
         resident=True,
         channels_last=True,
         compile=compile and device.type == "cuda",
     )
+    key = split.benchmark.state, config.resolution, device, augmentation, config.augment, compile
+    return kept(f"{split.name} images", key, open_source)

@@ -91,6 +91,15 @@ class Loop:
         result.load_state_dict(next(iter(self._kept.values())))
         return result.eval()
 
+    def result_with(self, weights: dict[str, torch.Tensor]) -> Classifier:
+        """What `fit` gave, from its saved weights and without training."""
+        with random_state_kept(self._context.hardware.device):
+            self._seed()
+            self._method.start(self._context)
+        result = copy.deepcopy(self._method.model)
+        result.load_state_dict({name: weights[name] for name in result.state_dict()})
+        return result.eval()
+
     @property
     def selection(self) -> Selection:
         rule, best = self._judge.rule, next(iter(self._kept))

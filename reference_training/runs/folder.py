@@ -13,10 +13,17 @@ import filelock
 import pandas as pd
 
 from multiceleba._util.errors import UserError
-from multiceleba._util.files import from_versioned_json, read_limited, sha256_of, to_json, write_atomically
+from multiceleba._util.files import (
+    from_json,
+    from_versioned_json,
+    read_limited,
+    sha256_of,
+    to_json,
+    write_atomically,
+)
 from multiceleba._util.locks import lock
 from multiceleba.predictions.run_folders import predictions_file
-from multiceleba.reports.plots import curves_png
+from multiceleba.reports.curves import curves_png
 from reference_training.config.schema import MODEL_FILE
 from reference_training.runs.record import FORMAT_VERSION, RunRecord
 
@@ -49,15 +56,25 @@ class RunFolder:
         data = read_limited(self._record, _MAX_RECORD_BYTES)
         return from_versioned_json(data, RunRecord, FORMAT_VERSION, self._record)
 
+    def read_scores(self) -> dict[str, Any]:
+        return from_json(self.scores.read_bytes(), dict, self.scores)
+
     def finish(self) -> None:
-        write_atomically(self._checksums, self._listing())
+        write_atomically(self._checksums, self._listing("test" in self.read_scores()))
+
+    def is_trained(self) -> bool:
+        """Every file is there, as it was written. A sweep's trial has none for the test split."""
+        return self._checksums.is_file() and self._stored_listing() == self._listing(self.has_test())
+
+    def has_test(self) -> bool:
+        return self._checksums.is_file() and self.predictions("test").name.encode() in self._stored_listing()
 
     def is_finished(self) -> bool:
-        """Every file is there, as it was written."""
-        return self._checksums.is_file() and self._stored_listing() == self._listing()
+        return self.has_test() and self.is_trained()
 
-    def _listing(self) -> bytes:
-        return b"".join(map(_checksum_line, [self._record, self._metrics, *self._results]))
+    def _listing(self, with_test: bool) -> bytes:
+        results = (path for path in self._results if with_test or path != self.predictions("test"))
+        return b"".join(map(_checksum_line, [self._record, self._metrics, *results]))
 
     def _stored_listing(self) -> bytes:
         with self._checksums.open("rb") as file:
@@ -65,7 +82,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self, record: RunRecord, defaults: dict[str, Any], is_named: bool) -> Iterator[bool]:
-        """Hold the folder for this run, and say whether it is finished already. Another run is moved aside.
+        """Hold the folder for this run, and say whether it is trained already. Another run is moved aside.
 
         A folder that the user named is refused if its run has other settings. A run from before a setting
         existed counts as having its value in `defaults`.
@@ -136,7 +153,7 @@ class RunFolder:
             return "is not known to have the same code"
         if differences := stored.differences(record):
             return f"differs ({'; '.join(differences[:4])})"
-        return None if self.is_finished() else "has missing or damaged files"
+        return None if self.is_trained() else "has missing or damaged files"
 
     def _move_aside(self, obstacle: str) -> "RunFolder":
         here = self.path.resolve()
@@ -158,6 +175,10 @@ class RunFolder:
 
     def write_history(self, history: list[dict[str, float]]) -> None:
         write_atomically(self._metrics, _frame(history).to_csv(index=False).encode())
+
+    def read_history(self) -> list[dict[str, float]]:
+        rows: Any = pd.read_csv(self._metrics, float_precision="round_trip").to_dict("records")
+        return [{name: value for name, value in row.items() if pd.notna(value)} for row in rows]
 
     def write_plots(self, history: list[dict[str, float]], groups: list[str], title: str) -> None:
         frame = _frame(history).dropna(subset="accuracy")

@@ -1,0 +1,110 @@
+"""What is done in a run's folder: training and validation, then the test split, once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import to_json, write_atomically
+from multiceleba.benchmark.benchmark import Benchmark, Split
+from multiceleba.loading.ranks import rank
+from multiceleba.predictions.writing import from_logits, predictions_csv
+from multiceleba.scoring.scores import score
+from reference_training import methods
+from reference_training.config.schema import MODEL_FILE
+from reference_training.engine.checkpoint import Progress
+from reference_training.engine.context import Context, open_examples
+from reference_training.engine.loop import Loop
+from reference_training.engine.method import Method
+from reference_training.engine.rules import RULES, Rule, Selection
+from reference_training.networks.classifier import Classifier, save_model
+from reference_training.networks.tensor_files import read_tensors
+from reference_training.runs.folder import RunFolder
+from reference_training.runs.trackers import Row
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """Every rank trains and predicts. Only rank 0 writes."""
+
+    method: Method
+    context: Context
+    benchmark: Benchmark
+    folder: RunFolder
+    send: Callable[[list[Row]], None]
+    """To the trackers."""
+
+    def train(self, scores_test: bool, shared_stages: Path | None) -> None:
+        val, folder = self._split("val"), self.folder
+        loop = Loop(self.method, self.context, val, self._observe, folder.checkpoints)
+        try:
+            model = loop.fit()
+        except torch.cuda.OutOfMemoryError:
+            raise UserError("The GPU is out of memory. Lower --batch-size or --resolution.") from None
+        self._observe(loop.progress)
+        if rank() == 0:
+            save_model(model, folder.path / MODEL_FILE)
+        logits = {"val": self.context.val.outputs(model)}
+        if scores_test:
+            logits["test"] = self._test_logits(model)
+        if rank() > 0:
+            return
+        title = f"{methods.name_of(type(self.method))} on {self.benchmark.record.title}"
+        folder.write_plots(loop.progress.history, val.grouping.group_names, title)
+        choice = {
+            "selected_step": loop.progress.best_step,
+            "selection": loop.selection,
+            "standing": self._standing(loop.selection, val, logits["val"]),
+        }
+        self._finish(choice, logits, loop.progress.history)
+
+    def add_test(self) -> None:
+        """To a sweep's trial, from its saved weights."""
+        loop = Loop(self.method, self.context, self._split("val"), self._observe)
+        model = loop.result_with(read_tensors(self.folder.path / MODEL_FILE)[0])
+        self._finish(
+            self.folder.read_scores(), {"test": self._test_logits(model)}, self.folder.read_history()
+        )
+
+    def _standing(self, selection: Selection, val: Split, logits: torch.Tensor) -> Selection:
+        """What a sweep compares: the score that chose the weights, unless they are simply the last."""
+        if selection.rule != "last":
+            return selection
+        name = self.method.judged_by or self.benchmark.record.metric
+        rule = RULES.get(name, Rule(name, "cells", "metric"))
+        rule = rule if rule.fits(val) else RULES["accuracy"]
+        hits = logits.argmax(dim=1).cpu().numpy() == val.targets
+        candidate = rule.on(val, self.method.inferred_groups).candidate(hits, selection.chosen.step)
+        return Selection(rule.name, rule.reads_bias_labels, candidate)
+
+    def _test_logits(self, model: Classifier) -> torch.Tensor:
+        config, hardware = self.context.config, self.context.hardware
+        return open_examples(self._split("test"), config, hardware, with_bias_labels=False).outputs(model)
+
+    def _finish(self, scores: dict[str, Any], logits: dict[str, torch.Tensor], history: list[Row]) -> None:
+        for name, outputs in logits.items():
+            split, made = self._split(name), from_logits(outputs.cpu().numpy())
+            write_atomically(self.folder.predictions(name), predictions_csv(split, made.classes, made.scores))
+            scores[name] = score(split, [made]).to_dict()
+        final = {
+            f"final/{metric}_{name}": estimate["value"]
+            for name in ("val", "test")
+            if name in scores
+            for metric, estimate in scores[name]["metrics"].items()
+        }
+        self.send(
+            [*history, {"step": history[-1]["step"], "selected_step": scores["selected_step"], **final}]
+        )
+        write_atomically(self.folder.scores, to_json(scores))
+        self.folder.finish()
+
+    def _observe(self, progress: Progress, *_: Any) -> None:
+        if rank() == 0:
+            self.folder.write_history(progress.history)
+            self.send(progress.history)
+
+    def _split(self, name: str) -> Split:
+        return self.benchmark.split(name, self.context.config.biases)
