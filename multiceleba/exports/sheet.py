@@ -9,7 +9,6 @@ from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.groups import UNKNOWN
 from multiceleba.loading.squares import Squarer, zoomed_in
 from multiceleba.reports.plots import image_rows_png
-from multiceleba.sources.decoding import decode_image
 
 _PER_CELL = 8
 _SIDE = 96
@@ -38,7 +37,7 @@ def write(splits: list[Split], folder: Path) -> None:
 
 def _thumbnail(split: Split, row: int) -> Image.Image:
     square = Squarer(split.benchmark.record.preprocessing, _SIDE)
-    pixels = square(decode_image(split.images.encoded(row), split.ids[row], square.least_side))
+    pixels = square(split.images.decode(row, square.least_side))
     return Image.fromarray(zoomed_in(pixels[None], _SIDE)[0]).resize(
         (_SIDE, _SIDE), Image.Resampling.BILINEAR
     )

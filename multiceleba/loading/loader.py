@@ -12,10 +12,10 @@ from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.meta import Meta
 from multiceleba.loading.pipelines import Transform
-from multiceleba.loading.pixels import decoding_threads
 from multiceleba.loading.read_order import ReadOrder
 from multiceleba.loading.sampling import EpochSampler
 from multiceleba.loading.source import BatchSource, to_device
+from multiceleba.loading.threads import thread_count
 
 _FETCHED_PER_THREAD = 64
 
@@ -80,7 +80,7 @@ class Loader:
             )
         self._has_started = True
         # The number grows from one, so that the first batch waits for no other.
-        batches, most = 1, max(1, _FETCHED_PER_THREAD * decoding_threads() // size)
+        batches, most = 1, max(1, _FETCHED_PER_THREAD * thread_count() // size)
         while len(rows := np.array(list(islice(order, size * batches)))):
             if (
                 rows.dtype.kind not in "iu"

@@ -5,27 +5,19 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image
 
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading.positioned import read_at, write_at
+from multiceleba.loading.preprocess import resized
 from multiceleba.loading.recycler import Recycler
 from multiceleba.loading.squares import Squarer
+from multiceleba.loading.threads import in_threads
 from multiceleba.sources.images import ImageArray
 
 log = logging.getLogger(__name__)
-_IMAGES_PER_TASK = 16
-_BYTES_READ_AHEAD = 32 << 20
-
-
-def decoding_threads() -> int:
-    return min(torch.get_num_threads(), 8)
 
 
 class Decoder:
@@ -33,9 +25,10 @@ class Decoder:
 
     def __init__(self, split: Split, size: int) -> None:
         self._images = split.images
-        self._square = Squarer(split.benchmark.record.preprocessing, size)
+        self._square = Squarer(split.benchmark.record.preprocessing, size, resized)
         self._memory = Recycler(np.uint8)
         self.side = self._square.side
+        self.reads_files = not isinstance(self._images, ImageArray)
 
     def __len__(self) -> int:
         return len(self._images)
@@ -43,41 +36,18 @@ class Decoder:
     def empty(self, count: int) -> np.ndarray:
         return self._memory.borrow(count, self.side, self.side, 3)
 
-    def decode(
-        self, rows: np.ndarray, keep: Callable[[np.ndarray, np.ndarray], None] | None = None
-    ) -> np.ndarray:
-        """Shaped (rows, side, side, 3). The decoding threads call `keep` with each part's rows and pixels."""
-        images = self._images
-        if isinstance(images, ImageArray):  # There is nothing to decode, so nothing worth keeping.
-            stored = images.pixels(rows)
+    def square(self, row: int) -> np.ndarray:
+        return self._square(self._images.decode(row, self._square.least_side))
+
+    def decode(self, rows: np.ndarray) -> np.ndarray:
+        """Shaped (rows, side, side, 3). Each thread holds one file at a time."""
+        if isinstance(self._images, ImageArray):
+            stored = self._images.pixels(rows)
             is_ready = stored.shape[1:3] == (self.side, self.side)
-            return stored if is_ready else np.array([self._square(Image.fromarray(one)) for one in stored])
-        pixels, threads = self.empty(len(rows)), decoding_threads()
-
-        def fill(files: list[tuple[int, bytes]]) -> None:
-            for position, data in files:
-                pixels[position] = self._square(images.decode(rows[position], data, self._square.least_side))
-            if keep:
-                part = slice(files[0][0], files[-1][0] + 1)
-                keep(rows[part], pixels[part])
-
-        # Pillow releases the interpreter lock. Reading in its threads would hand the lock over too often.
-        with ThreadPoolExecutor(threads) as pool:
-            for files in self._read(rows, threads):
-                step = min(_IMAGES_PER_TASK, max(1, len(files) // threads))
-                list(pool.map(fill, (files[start : start + step] for start in range(0, len(files), step))))
+            return stored if is_ready else np.array([self._square(one) for one in stored])
+        pixels = self.empty(len(rows))
+        in_threads(lambda place: np.copyto(pixels[place], self.square(rows[place])), range(len(rows)))
         return pixels
-
-    def _read(self, rows: np.ndarray, threads: int) -> Iterator[list[tuple[int, bytes]]]:
-        """Positions with their files' bytes, in rounds that keep the threads busy and memory small."""
-        files, held = [], 0
-        for position, row in enumerate(rows):
-            files.append((position, data := self._images.encoded(row)))
-            held += len(data)
-            if held >= _BYTES_READ_AHEAD and len(files) % threads == 0:
-                yield files
-                files, held = [], 0
-        yield files
 
 
 class PixelCache:
@@ -102,30 +72,32 @@ class PixelCache:
         return PixelCache, (self._decoder,)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        is_kept = self._is_kept[rows]
-        new_rows, copies = np.unique(rows[~is_kept], return_inverse=True)
-        if len(new_rows) == len(rows):  # As in a first epoch: there is nothing to gather.
-            return self._decoder.decode(rows, self._keep)
-        pixels = self._decoder.empty(len(rows))
-        for position in np.flatnonzero(is_kept):
-            read_at(self._file, pixels[position].data, int(rows[position]) * pixels[0].nbytes)
-        if len(new_rows):
-            pixels[~is_kept] = self._decoder.decode(new_rows, self._keep)[copies]
+        if not self._decoder.reads_files:  # There is nothing to decode, so nothing worth keeping.
+            return self._decoder.decode(rows)
+        pixels, is_kept = self._decoder.empty(len(rows)), self._is_kept[rows]
+        for place in np.flatnonzero(is_kept):
+            read_at(self._file, pixels[place].data, int(rows[place]) * pixels[0].nbytes)
+        missing = np.flatnonzero(~is_kept)
+        new_rows, firsts, copies = np.unique(rows[missing], return_index=True, return_inverse=True)
+        places = missing[firsts]
+        in_threads(lambda n: self._decode(int(new_rows[n]), pixels[places[n]]), range(len(new_rows)))
+        is_repeat = missing != places[copies]
+        pixels[missing[is_repeat]] = pixels[places[copies[is_repeat]]]
         return pixels
 
-    def _keep(self, rows: np.ndarray, pixels: np.ndarray) -> None:
-        for row, image in zip(rows.tolist(), pixels, strict=True):
-            if self._is_full:
-                return
-            try:
-                is_whole = write_at(self._file, image.data, row * image.nbytes) == image.nbytes
-            except OSError:
-                is_whole = False
-            if is_whole:
-                self._is_kept[row] = True
-            else:
-                self._is_full = True
-                log.warning("%s is full, so some images are decoded on every pass.", _cache_folder())
+    def _decode(self, row: int, square: np.ndarray) -> None:
+        square[:] = self._decoder.square(row)
+        if self._is_full:
+            return
+        try:
+            is_whole = write_at(self._file, square.data, row * square.nbytes) == square.nbytes
+        except OSError:
+            is_whole = False
+        if is_whole:
+            self._is_kept[row] = True
+        elif not self._is_full:  # Another thread may have said so.
+            self._is_full = True
+            log.warning("%s is full, so some images are decoded on every pass.", _cache_folder())
 
 
 def _cache_folder() -> str:

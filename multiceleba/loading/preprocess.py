@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.recycler import Recycler
 from multiceleba.loading.squares import zoomed_in
+from multiceleba.loading.threads import in_threads
 
-_CPU_CHUNK = 16 * 224**2  # pixels whose passes fit the processor's cache
+_CPU_CHUNK = 2 * 224**2  # pixels whose passes fit the processor's cache
 
 
 class Normalisation:
@@ -40,9 +41,10 @@ class PixelsToImages:
         self._size = size
         self._memory = Recycler(np.float32)
         self._format = torch.channels_last if channels_last else torch.contiguous_format
+        # Broadcasting over three interleaved channels is not vectorised, so they are spelt out for a row.
+        shape = 1, 3, 1, size if channels_last else 1
         self._scale, self._shift = (
-            # Spelt out for every pixel: broadcasting over three interleaved channels is not vectorised.
-            factor.expand(1, 3, size, size).contiguous(memory_format=self._format).to(device)
+            factor.expand(shape).contiguous(memory_format=self._format).to(device)
             for factor in normalisation.affine_from(Normalisation((0, 0, 0), (1, 1, 1)), white=255)
         )
 
@@ -52,10 +54,17 @@ class PixelsToImages:
             images = torch.addcmul(self._shift, enlarged(pixels.float(), self._size), self._scale)
             return images.contiguous(memory_format=self._format)
         images = self._empty(len(pixels)) if into is None else into
-        chunk = max(1, _CPU_CHUNK // self._size**2)
-        for source, out in zip(pixels.split(chunk), images.split(chunk), strict=True):
-            out.copy_(enlarged(source, self._size))
-            torch.addcmul(self._shift, out, self._scale, out=out)
+        step = max(1, _CPU_CHUNK // self._size**2)
+        results, scale, shift = images.numpy(), self._scale.numpy(), self._shift.numpy()
+
+        # With NumPy, since torch would start threads of its own in each of ours.
+        def fill(start: int) -> None:
+            part = results[start : start + step]
+            part[:] = enlarged(pixels[start : start + step], self._size).numpy()
+            part *= scale
+            part += shift
+
+        in_threads(fill, range(0, len(pixels), step))
         return images
 
     def _empty(self, count: int) -> torch.Tensor:
@@ -63,6 +72,14 @@ class PixelsToImages:
         if self._format == torch.channels_last:
             return torch.from_numpy(self._memory.borrow(count, size, size, 3)).permute(0, 3, 1, 2)
         return torch.from_numpy(self._memory.borrow(count, 3, size, size))
+
+
+def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """For uint8 (height, width, 3). It is Pillow's bilinear filter to within a grey level, and faster."""
+    image = torch.from_numpy(np.require(pixels, requirements="CW"))[None].permute(0, 3, 1, 2)
+    return (
+        F.interpolate(image, (height, width), mode="bilinear", antialias=True)[0].numpy().transpose(1, 2, 0)
+    )
 
 
 def enlarged(pixels: torch.Tensor, size: int) -> torch.Tensor:

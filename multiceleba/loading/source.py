@@ -15,11 +15,11 @@ from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.loading import ranks
 from multiceleba.loading.augment import Augmentation
-from multiceleba.loading.pixels import Decoder, PixelCache, decoding_threads
+from multiceleba.loading.pixels import Decoder, PixelCache
 from multiceleba.loading.preprocess import PixelsToImages
+from multiceleba.loading.threads import thread_count
 from multiceleba.loading.transform import ImageTransform, Transform, find_transform
 from multiceleba.loading.workers import Workers
-from multiceleba.sources.images import ImageArray
 
 _DECODE_CHUNK = 256
 
@@ -54,9 +54,10 @@ class BatchSource:
         self._cache = PixelCache(self._decoder, keeps=cached)
         self._augmentation = augmentation
         # A GPU would wait for each batch. A CPU decodes either way, and a short run skips most images.
-        self._decodes_ahead = resident and (device.type != "cpu" or isinstance(split.images, ImageArray))
+        self._decodes_ahead = resident and (device.type != "cpu" or not self._decoder.reads_files)
         preprocess = PixelsToImages(rule, self.size, device, channels_last)
-        self._preprocess = torch.compile(preprocess.__call__, dynamic=False) if compile else preprocess
+        compiles = compile and device.type != "cpu"  # On a CPU, NumPy does the work.
+        self._preprocess = torch.compile(preprocess.__call__, dynamic=False) if compiles else preprocess
         self._workers: Workers | None = None
         self._workers_finish = False
         if transform is not None:
@@ -116,7 +117,7 @@ class BatchSource:
             chunks,  # type: ignore[arg-type]
             batch_size=None,
             collate_fn=self._decode,
-            num_workers=decoding_threads() if forks else 0,
+            num_workers=thread_count() if forks else 0,
             multiprocessing_context="fork" if forks else None,
             generator=torch.Generator(),  # Leaves the run's own random numbers alone.
         )
@@ -163,7 +164,7 @@ def has_room_for(size: int, device: torch.device) -> bool:
 
 
 def _can_decode_in_workers() -> bool:
-    """Beyond a few threads, Pillow's Python code is the bottleneck. Spawned workers start too slowly."""
+    """Beyond a few threads, the Python code is the bottleneck. Spawned workers start too slowly."""
     if sys.platform != "linux" or torch.get_num_threads() <= 4:
         return False
     try:  # They hand their chunks over in shared memory, of which a container may have little.

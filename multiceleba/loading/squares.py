@@ -1,5 +1,6 @@
 """Making an image square by a benchmark's rule. Loaders and contact sheets share it, so it needs no torch."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -14,37 +15,51 @@ Squares = TypeVar("Squares", np.ndarray, "torch.Tensor")
 _SPARE_DETAIL = 3  # A JPEG that is decoded at reduced size keeps this many pixels across each final one.
 
 
+def _resized_by_pillow(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
+
+
 class Squarer:
     """Makes squares no larger than `size` needs. Enlarging and zooming are left to batches."""
 
-    def __init__(self, rule: Preprocessing, size: int) -> None:
-        self._rule = rule
-        self._size = size
+    def __init__(
+        self,
+        rule: Preprocessing,
+        size: int,
+        resized: Callable[[np.ndarray, int, int], np.ndarray] = _resized_by_pillow,
+    ) -> None:
+        self._rule, self._size, self._resized = rule, size, resized
         # The margin that zooming leaves is the same on both sides.
         zoomed = size + 2 * round(size * (rule.zoom - 1) / 2)
         self.side = min(zoomed, rule.crop or zoomed)
         self.least_side = None if rule.crop else _SPARE_DETAIL * self.side
         """How far an image may be reduced beforehand. Not at all, if the crop counts its own pixels."""
 
-    def __call__(self, image: Image.Image) -> np.ndarray:
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """From (height, width, 3) to (side, side, 3)."""
         if self._rule.fit == "pad":
-            return np.asarray(self._padded(image))
+            return self._padded(pixels)
         if self._rule.fit == "crop":
-            side = self._rule.crop or min(image.size)
-            left, top = (round((length - side) / 2) for length in image.size)
-            image = image.crop((left, top, left + side, top + side))
-        if image.size != (self.side, self.side):
-            image = image.resize((self.side, self.side), Image.Resampling.BILINEAR)
-        return np.asarray(image)
+            pixels = _centre(pixels, self._rule.crop or min(pixels.shape[:2]))
+        is_ready = pixels.shape[:2] == (self.side, self.side)
+        return pixels if is_ready else self._resized(pixels, self.side, self.side)
 
-    def _padded(self, image: Image.Image) -> Image.Image:
+    def _padded(self, pixels: np.ndarray) -> np.ndarray:
         """Centred on black, and clear of the margin that zooming removes."""
-        scale = min(self.side, self._size) / max(image.size)
-        width, height = (max(1, round(length * scale)) for length in image.size)
-        square = Image.new("RGB", (self.side, self.side))
-        corner = (self.side - width) // 2, (self.side - height) // 2
-        square.paste(image.resize((width, height), Image.Resampling.BILINEAR), corner)
+        scale = min(self.side, self._size) / max(pixels.shape[:2])
+        height, width = (max(1, round(length * scale)) for length in pixels.shape[:2])
+        square = np.zeros((self.side, self.side, 3), np.uint8)
+        top, left = (self.side - height) // 2, (self.side - width) // 2
+        square[top : top + height, left : left + width] = self._resized(pixels, height, width)
         return square
+
+
+def _centre(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Black where the image is smaller than that."""
+    top, left = (round((length - side) / 2) for length in pixels.shape[:2])
+    if min(pixels.shape[:2]) < side:
+        return np.asarray(Image.fromarray(pixels).crop((left, top, left + side, top + side)))
+    return pixels[top : top + side, left : left + side]
 
 
 def zoomed_in(squares: Squares, size: int) -> Squares:

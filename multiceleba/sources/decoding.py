@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
+import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from multiceleba._util.errors import UserError
+from multiceleba.sources.plain_jpeg import plain_jpeg_pixels
 
 _PILLOWS_ERRORS = (OSError, EOFError, SyntaxError, ValueError, TypeError, IndexError, struct.error)
 _FIRST_FRAME_IS_THE_PICTURE = ("MPO", "PSD")  # The others are a camera's previews and depth maps, or layers.
@@ -24,14 +26,19 @@ _TURNS = {
 }
 
 
+def decode_pixels(data: bytes, origin: str, at_least: int | None = None) -> np.ndarray:
+    """`decode_image`'s pixels, shaped (height, width, 3), and sooner for a plain JPEG."""
+    pixels = plain_jpeg_pixels(data, at_least)
+    return np.asarray(decode_image(data, origin, at_least)) if pixels is None else pixels
+
+
 def decode_image(data: bytes, origin: str, at_least: int | None = None) -> Image.Image:
     """An RGB image with no tags left to apply. `origin` names the file in errors.
 
     With `at_least`, a large JPEG may come back smaller, with no side below that. This is much faster.
     """
     with _opened(data, origin) as file:
-        is_large = at_least and min(file.size) >= 4 * at_least  # Halving it would save no time.
-        reduced = file.draft(None, (at_least, at_least)) if at_least and is_large else None
+        reduced = file.draft(None, (at_least, at_least)) if at_least else None
         file.load()
         if file.format == "PNG" and file.mode in ("L", "RGB") and "transparency" in file.info:
             file.info["transparency"] = _key_in_8_bits(file.info["transparency"], data[_PNG_BIT_DEPTH])

@@ -20,13 +20,14 @@ import pandas as pd
 from PIL import Image
 
 from multiceleba._util.errors import UserError
-from multiceleba.sources.decoding import decode_image
+from multiceleba.sources.decoding import decode_image, decode_pixels
 
 ZIP_COLUMNS = ["zip_offset", "zip_size", "zip_crc"]
 ARRAY_COLUMN = "array_row"
 FILE_COLUMN = "file_size"
 PLACE_COLUMNS = [*ZIP_COLUMNS, ARRAY_COLUMN, FILE_COLUMN]
 _LOCAL_HEADER = struct.Struct("<8xH16xHH")  # compression, length of the name, length of the extra field
+_USUAL_HEADER = 256  # bytes that hold most headers with their name and extra field
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class ImageFiles:
     """The images of some rows of a table. It holds no open file, so threads and workers can share it."""
 
     def __init__(self, source: ImageSource | None, rows: pd.DataFrame) -> None:
-        self._source = source
+        self._source, self._size = source, source.size if source else None
         self._ids = rows["image_id"].to_numpy(dtype=str)
         self._in_zip = rows[ZIP_COLUMNS].to_numpy() if ZIP_COLUMNS[0] in rows else None
         self._file_sizes = rows[FILE_COLUMN].to_numpy() if FILE_COLUMN in rows else None
@@ -88,11 +89,11 @@ class ImageFiles:
         """The bytes of the image's file."""
         if self._source is None:
             raise UserError("This benchmark has labels only. Build it again without --labels-only.")
-        path = Path(self._source.path)
+        path = self._source.path
         try:
             if self._in_zip is not None:
                 return _read_member(path, *self._in_zip[row].tolist())
-            data = (path / self._ids[row]).read_bytes()
+            data = Path(path, self._ids[row]).read_bytes()
             if self._file_sizes is None or len(data) == self._file_sizes[row]:
                 return data
             problem = f"{self._ids[row]} in {path} has changed since the build"
@@ -105,19 +106,26 @@ class ImageFiles:
         )
 
     def __getitem__(self, row: int) -> Image.Image:
-        return self.decode(row, self.encoded(row))
+        image = decode_image(self.encoded(row), self._origin(row))
+        self._check_size(row, image.size)
+        return image
 
-    def decode(self, row: int, data: bytes, at_least: int | None = None) -> Image.Image:
+    def decode(self, row: int, at_least: int | None = None) -> np.ndarray:
         """Images that must have one size are never reduced, so that it can be checked."""
+        pixels = decode_pixels(self.encoded(row), self._origin(row), None if self._size else at_least)
+        self._check_size(row, pixels.shape[1::-1])
+        return pixels
+
+    def _origin(self, row: int) -> str:
         assert self._source is not None
-        origin, size = f"{self._ids[row]} in {self._source.path}", self._source.size
-        image = decode_image(data, origin, None if size else at_least)
-        if size not in (None, image.size):
+        return f"{self._ids[row]} in {self._source.path}"
+
+    def _check_size(self, row: int, size: tuple[int, ...]) -> None:
+        if self._size not in (None, size):
             raise UserError(
-                f"{origin} is {image.size} pixels, not {size}. "
+                f"{self._origin(row)} is {size} pixels, not {self._size}. "
                 "Use the data set's own images, neither resized nor cropped."
             )
-        return image
 
 
 class ImageArray:
@@ -141,6 +149,9 @@ class ImageArray:
             return np.array(np.load(path, mmap_mode="r")[self._places[rows]])
         except (FileNotFoundError, EOFError, ValueError, TypeError, SyntaxError, TokenError):
             raise UserError(f"{self._path} is gone or damaged. Run the same `multiceleba build`.") from None
+
+    def decode(self, row: int, at_least: int | None = None) -> np.ndarray:
+        return self.pixels(row)
 
     def encoded(self, row: int) -> bytes:
         buffer = io.BytesIO()
@@ -172,12 +183,19 @@ def _check_array(path: Path, modified: int) -> None:
         raise ValueError("wrong checksum")
 
 
-def _read_member(path: Path, offset: int, size: int, crc: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        compression, name_length, extra_length = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
-        file.seek(name_length + extra_length, io.SEEK_CUR)
-        data = file.read(size)
+def _read_member(path: str, offset: int, size: int, crc: int) -> bytes:
+    """With few calls to the system, since each hands the interpreter lock to another thread."""
+    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        os.lseek(file, offset, os.SEEK_SET)
+        data = os.read(file, _USUAL_HEADER + size)
+        compression, *lengths = _LOCAL_HEADER.unpack_from(data)
+        start = _LOCAL_HEADER.size + sum(lengths)
+        while len(data) < start + size and (rest := os.read(file, start + size - len(data))):
+            data += rest
+    finally:
+        os.close(file)
+    data = data[start : start + size]
     if compression == zipfile.ZIP_DEFLATED:
         data = zlib.decompress(data, wbits=-zlib.MAX_WBITS)
     if zlib.crc32(data) != crc:

@@ -99,8 +99,8 @@ def test_ordinary_sampling_of_the_sample_has_the_full_proportions(sample_root, e
 @pytest.mark.parametrize("disk_is_full", [False, True])
 def test_images_are_decoded_once_unless_the_disk_is_full(toy, monkeypatch, disk_is_full):
     decoder, rows, decoded = Decoder(toy.split("val"), 16), np.array([4, 2, 4, 7]), []
-    wanted, decode = decoder.decode(rows), decoder.decode
-    monkeypatch.setattr(decoder, "decode", lambda rows, keep: decoded.extend(rows) or decode(rows, keep))
+    wanted, square = decoder.decode(rows), decoder.square
+    monkeypatch.setattr(decoder, "square", lambda row: decoded.append(row) or square(row))
     cache = PixelCache(decoder)
 
     def no_space(*arguments):
@@ -108,9 +108,9 @@ def test_images_are_decoded_once_unless_the_disk_is_full(toy, monkeypatch, disk_
 
     if disk_is_full:
         monkeypatch.setattr("multiceleba.loading.pixels.write_at", no_space)
-    assert np.array_equal(cache[rows[:2]], wanted[:2])
+    assert np.array_equal(cache[rows[:3]], wanted[:3])
     assert np.array_equal(cache[rows], wanted)
-    assert decoded == ([4, 2, 2, 4, 7] if disk_is_full else [4, 2, 7])
+    assert sorted(decoded) == ([2, 2, 4, 4, 7] if disk_is_full else [2, 4, 7])
 
 
 def test_a_batch_that_is_kept_is_never_overwritten(val):

@@ -18,6 +18,7 @@ from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Attribute, Preprocessing, Record
 from multiceleba.exports import imagefolder, sheet
 from multiceleba.loading.pixels import Decoder
+from multiceleba.loading.preprocess import resized
 from multiceleba.loading.squares import Squarer, zoomed_in
 from multiceleba.loading.wilds import WildsDataset
 from multiceleba.sources.images import (
@@ -82,7 +83,9 @@ def test_every_door_gives_the_upright_image_on_white(monkeypatch):
     ("shape", "inside"), [((60, 30), (32, 16)), ((3, 12), (8, 32)), ((5000, 1), (32, 1)), ((1, 1), (32, 32))]
 )
 def test_padding_keeps_the_whole_image_undistorted_and_centred(shape, inside, zoom):
-    square = Squarer(Preprocessing(fit="pad", zoom=zoom), 32)(Image.new("RGB", shape, "white"))
+    square = Squarer(Preprocessing(fit="pad", zoom=zoom), 32, resized)(
+        np.full((*shape[::-1], 3), 255, np.uint8)
+    )
     seen = Image.fromarray(zoomed_in(square[None], 32)[0])
     left, top, right, bottom = seen.getbbox()
     assert (seen.size, (right - left, bottom - top)) == ((32, 32), inside)
@@ -92,7 +95,7 @@ def test_padding_keeps_the_whole_image_undistorted_and_centred(shape, inside, zo
 @pytest.mark.parametrize("fit", ["crop", "stretch"])
 def test_very_thin_images_fill_the_square(fit):
     for shape in [(5000, 1), (1, 5000)]:
-        square = Squarer(Preprocessing(fit=fit), 8)(Image.new("RGB", shape, "white"))
+        square = Squarer(Preprocessing(fit=fit), 8, resized)(np.full((*shape, 3), 255, np.uint8))
         assert np.array_equal(square, np.full((8, 8, 3), 255))
 
 
@@ -115,7 +118,8 @@ def test_a_large_jpeg_is_decoded_small_and_close_to_the_full_decode(rule, size, 
         blobs.resize((1203, 801), Image.Resampling.BICUBIC).save(name, exif=tags)
     data = own(names, rule, size)
     difference = np.abs(
-        Decoder(data._split, 32).decode(np.array([0])) - Squarer(rule, 32)(data[0][0]).astype(int)
+        Decoder(data._split, 32).decode(np.array([0]))
+        - Squarer(rule, 32, resized)(np.asarray(data[0][0])).astype(int)
     )
     assert data[0][0].size == (801, 1203)
     assert difference.any() == is_reduced
@@ -131,7 +135,7 @@ def test_memory_and_the_first_batch_do_not_wait_for_many_large_files(monkeypatch
     data, read, encoded = own(names, Preprocessing(size=8)), [], ImageFiles.encoded
     monkeypatch.setattr(ImageFiles, "encoded", lambda self, row: read.append(row) or encoded(self, row))
     next(iter(data.loader(4, shuffle=False)))
-    assert read == [0, 1, 2, 3]
+    assert sorted(read) == [0, 1, 2, 3]
     tracemalloc.start()
     next(iter(data.loader(64)))
     peak = tracemalloc.get_traced_memory()[1]
