@@ -13,13 +13,14 @@ _CUSTOM = {
 
 
 def show(benchmark: cli.BenchmarkName | None = None, root: cli.Root = None) -> None:
-    """Show the built benchmarks, the data sets and the methods. With --benchmark, show that one's cells."""
+    """Show what is built and cached, the data sets and the methods. With --benchmark, that one's cells."""
     from multiceleba._util.files import resolve_root
     from multiceleba._util.text import paragraphs, table
     from multiceleba.benchmark import store
     from multiceleba.datasets import published
     from multiceleba.reports.cells import format_cells
     from reference_training import methods
+    from reference_training.features.listing import kept_features
 
     if benchmark:
         print(format_cells(store.load(benchmark, root)))
@@ -34,6 +35,7 @@ def show(benchmark: cli.BenchmarkName | None = None, root: cli.Root = None) -> N
         ]
         for r in store.records(root)
     ]
+    features = [[str(kept.folder), f"{kept.size / 1e6:,.0f} MB"] for kept in kept_features(root)]
     summaries = published.summaries()
     data_sets = {OFFICIAL: summaries[OFFICIAL]} | summaries | _CUSTOM
     aliases = {alias: f"The same as {name}." for alias, name in methods.ALIASES.items()}
@@ -41,6 +43,7 @@ def show(benchmark: cli.BenchmarkName | None = None, root: cli.Root = None) -> N
         paragraphs(
             f"Built in {resolve_root(root)}:" + ("" if built else " nothing yet."),
             table(["benchmark", "target", "biases", "images", "fingerprint"], built) if built else "",
+            table(["cached features (safe to delete)", "on disk"], features, [1]) if features else "",
             table(["build --benchmark", "what it is"], data_sets.items()),
             table(["method", "what it does"], (methods.summaries() | aliases).items()),
             f"Weight rules (--method moo --rule NAME): {', '.join(get_args(methods.WeightRule))}",

@@ -25,7 +25,7 @@ class Options:
     method: Annotated[str, tyro.conf.arg(metavar="NAME")] = "moo"
     """See `multiceleba list`, or give a Python file. With it, --help shows the method's own settings."""
     preset: Preset = "paper"
-    """paper is meant for a GPU. quick takes minutes on two cores."""
+    """paper is meant for a GPU. On two cores quick takes minutes, sprint about one, and features seconds."""
     out: Annotated[
         Path | None,
         tyro.conf.arg(metavar="DIR", help_behavior_hint="(default: runs/[BENCHMARK/]METHOD-PRESET-seedN)"),
@@ -80,7 +80,7 @@ def _train_together(arguments: Sequence[str] | None) -> None:
 
 def _parse(arguments: Sequence[str] | None, speaks: bool) -> tuple[Options, dict[str, Any]]:
     """The method, preset and benchmark are read first, since the other flags depend on them."""
-    from reference_training.config.resolve import data_set_layers, layered, resolve
+    from reference_training.config.resolve import layered, preset_layers, resolve
 
     first = argparse.ArgumentParser(prog="multiceleba train", add_help=False, allow_abbrev=False)
     first.add_argument("--method")
@@ -92,7 +92,7 @@ def _parse(arguments: Sequence[str] | None, speaks: bool) -> tuple[Options, dict
     data_set = _data_set(asked.benchmark, asked.root) if asked.benchmark else None
     defaults: dict[str, Any] = {"run": Options()}
     if asked.help and not asked.method:  # General help need not wait for torch.
-        defaults["shared"] = Config(**layered(asked.preset, *data_set_layers(data_set, asked.preset)))
+        defaults["shared"] = Config(**layered(*preset_layers(asked.preset, None, data_set)))
     else:
         defaults["shared"], defaults["method"] = resolve(
             methods.find(asked.method or Options.method), asked.preset, {}, data_set

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from reference_training.engine.method import Method, Stage, descend
     from reference_training.engine.schedule import unscheduled
     from reference_training.networks.classifier import load_model
+    from reference_training.runs.features import load_features
     from reference_training.runs.predict import predict
     from reference_training.runs.train import train
     from reference_training.weighting.groupdro import GroupDROLoss
@@ -23,6 +24,7 @@ __all__ = [
     "Method",
     "Stage",
     "descend",
+    "load_features",
     "load_model",
     "predict",
     "train",
@@ -37,6 +39,7 @@ _MODULES = {
     "Method": "engine.method",
     "Stage": "engine.method",
     "descend": "engine.method",
+    "load_features": "runs.features",
     "load_model": "networks.classifier",
     "predict": "runs.predict",
     "train": "runs.train",

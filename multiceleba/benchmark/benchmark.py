@@ -15,7 +15,7 @@ from multiceleba.benchmark.groups import UNKNOWN, Grouping
 from multiceleba.benchmark.guiding import with_guiding
 from multiceleba.benchmark.record import Attribute, Provenance, Record, find_attributes
 from multiceleba.benchmark.splits import SPLIT_CODES, SPLITS, VAL
-from multiceleba.sources.images import Images, open_images
+from multiceleba.sources.images import PLACE_COLUMNS, Images, open_images
 
 Biases = str | Sequence[str] | None
 
@@ -171,6 +171,14 @@ class Split:
     @cached_property
     def images(self) -> Images:
         return open_images(self.benchmark.record.images, self.rows)
+
+    @cached_property
+    def images_digest(self) -> str:
+        """A hash that changes with the images or their order, and not with their labels."""
+        places = self.rows[["image_id", *self.rows.columns.intersection(PLACE_COLUMNS)]]
+        hashed = pd.util.hash_pandas_object(places, index=False, categorize=False).to_numpy().tobytes()
+        source = msgspec.json.encode(self.benchmark.record.images)
+        return hashlib.sha256(source + hashed + self.images.state()).hexdigest()
 
     @property
     def people(self) -> np.ndarray | None:

@@ -10,6 +10,7 @@ from multiceleba._util.errors import UserError, unknown_name
 from multiceleba._util.names import listed
 from multiceleba.datasets import published
 from reference_training.config.augment import augment_setting
+from reference_training.config.earlier_run import with_earlier_run
 from reference_training.config.schema import PRESETS, Config
 
 M = TypeVar("M")
@@ -22,9 +23,10 @@ def resolve(
     kind: Any = method
     kind.check_fields()
     shared, own = ({field.name for field in fields(schema)} for schema in (Config, kind))
-    by_data_set = data_set_layers(data_set, preset, *kind.preset_keys(preset))
-    overrides = {name: _plain(name, value) for name, value in overrides.items()}
-    values = layered(preset, kind.presets.get(preset, {}), *by_data_set, overrides)
+    overrides = with_earlier_run({name: _plain(name, value) for name, value in overrides.items()})
+    values = layered(*preset_layers(preset, kind, data_set), overrides)
+    if not (values.get("pretrained", True) or values.get("weights") or "frozen" in overrides):
+        values["frozen"] = 0.0  # A preset freezes only weights that have been trained.
     if unknown := sorted(values.keys() - shared - own):
         raise unknown_name(f"setting of {method.__name__}", unknown[0], sorted(shared | own))
     augment = augment_setting(values.pop("augment", None))
@@ -37,6 +39,8 @@ def resolve(
         raise UserError(f"A setting is wrong: {str(error).replace('$.', '')}") from None
     if (config.epochs is None) == (config.steps is None):
         raise UserError("Give the length of training as either epochs or steps.")
+    if config.features and (config.flip or config.shift or config.crop_area < 1 or augment):
+        raise UserError("Cached features cannot be augmented. Leave out flip, shift, crop_area and augment.")
     return replace(config, augment=augment), instance
 
 
@@ -45,12 +49,28 @@ def plain_settings(config: Config, method: Any) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(asdict(config) | asdict(method)))
 
 
-def data_set_layers(data_set: str | None, *keys: str) -> list[dict[str, Any]]:
-    """Its presets of these names. The first is for every method."""
-    presets = published.find(data_set).presets if data_set else {}
-    layers = [presets.get(key, {}) for key in keys]
-    # A method's period between validations suits its own length of training, not the data set's epochs.
-    return [{"eval_every": None}, *layers] if layers[0].get("epochs") else layers
+def preset_layers(preset: str, method: Any, data_set: str | None) -> list[dict[str, Any]]:
+    """The preset, then the changes to it by the method's class, if any, and by a published data set."""
+    if preset not in PRESETS:
+        raise unknown_name("preset", preset, PRESETS)
+
+    def general(name: str) -> list[dict[str, Any]]:
+        return [PRESETS[name], method.presets.get(name, {}) if method else {}]
+
+    def by_data_set(name: str) -> list[dict[str, Any]]:
+        presets = published.find(data_set).presets if data_set else {}
+        layers = [presets.get(key, {}) for key in (name, *(method.preset_keys(name) if method else ()))]
+        # A method's period between validations suits its own length of training, not the data set's epochs.
+        return [{"eval_every": None}, *layers] if layers[0].get("epochs") else layers
+
+    if preset == "sprint":  # It cuts quick short.
+        return [*general("quick"), *general(preset), *by_data_set("quick"), *by_data_set(preset)]
+    if preset == "features":  # Who may choose by which labels does not depend on the inputs.
+        selects = [
+            {"select": q["select"]} for q in (*general("quick"), *by_data_set("quick")) if "select" in q
+        ]
+        return [*selects, *general(preset), *by_data_set(preset)]
+    return [*general(preset), *by_data_set(preset)]
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -64,11 +84,9 @@ def _plain(name: str, value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-def layered(preset: str, *changes: dict[str, Any]) -> dict[str, Any]:
-    if preset not in PRESETS:
-        raise unknown_name("preset", preset, PRESETS)
+def layered(*layers: dict[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for layer in (PRESETS[preset], *changes):
+    for layer in layers:
         if layer.get("steps") or layer.get("epochs"):  # Either one replaces the other.
             values |= {"steps": None, "epochs": None}
         values |= layer

@@ -14,7 +14,7 @@ Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
-Preset = Literal["paper", "quick"]
+Preset = Literal["paper", "quick", "sprint", "features"]
 Select = Literal[
     "worst", "unbiased", "indist", "inferred", "inferred-mean", "worst-class", "accuracy", "last"
 ]
@@ -37,9 +37,13 @@ class Config:
     pretrained: bool = True
     """Start from the model's weights on the Hub. For your own network: whether it has been trained."""
     weights: str | None = None
-    """Start from this safetensors file instead."""
+    """Start from this safetensors file, or from this finished run's backbone, instead."""
     frozen: Fraction = 0.0
     """This share of the backbone's weights, counted from the input, is not trained."""
+    features: bool = False
+    """Train only a head, on the frozen backbone's features. They are computed once, and kept."""
+    grid: Annotated[int, Meta(ge=0, le=7)] = 0
+    """Keep features for this many rows and columns of the image. 0: pool them as the network does."""
     resolution: Count | None = None
     """The images' side in pixels. None: the benchmark's own."""
     input_scale: Positive = 1.0
@@ -97,6 +101,26 @@ PRESETS: dict[str, dict[str, Any]] = {
         "flip": True,
         "shift": 4,
         "eval_every": 40,
+        "patience": None,
+    },
+    "sprint": {
+        "resolution": 96,
+        "batch_size": 80,
+        "steps": 260,
+        "frozen": 0.015,
+        "averaging": 0.95,
+        "eval_every": 260,
+    },
+    "features": {
+        "features": True,
+        "resolution": 112,
+        "batch_size": 256,
+        "steps": 400,
+        "optimizer": "sgd",
+        "lr": 0.003,
+        "weight_decay": 0.03,
+        "schedule": "cosine",
+        "eval_every": 100,
         "patience": None,
     },
 }

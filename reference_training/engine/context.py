@@ -3,21 +3,23 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import torch
 
-from multiceleba.benchmark.benchmark import Benchmark, Split
+from multiceleba._util.errors import UserError
+from multiceleba._util.files import PathLike
+from multiceleba.benchmark.benchmark import Benchmark
 from reference_training.config.schema import Config
-from reference_training.data.inputs import open_inputs
 from reference_training.data.split import Examples
 from reference_training.data.views import Views
+from reference_training.engine.feed import Feed
 from reference_training.engine.hardware import Hardware
 from reference_training.networks.classifier import Architecture, Classifier
-from reference_training.networks.factories import Request, factory_of, is_pretrained
-from reference_training.networks.from_user import named_by_user, refuse_unsavable
+from reference_training.networks.factories import factory_of
 from reference_training.networks.recompute import recompute_large_activations
+from reference_training.networks.starting import starting_model
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,10 @@ class Context:
     config: Config
     hardware: Hardware
     architecture: Architecture
-    normalisation: Views
     train: Examples
     val: Examples
-    given: Any = None
-    """The user's own network, or the function that makes it."""
+    feed: Feed
+    """The trainer's own, for the test split and for saving."""
     logged: list[tuple[str, torch.Tensor | float]] = field(default_factory=list)
     """What `Method.log` was given, until the loop collects it."""
 
@@ -41,27 +42,33 @@ class Context:
         hardware: Hardware,
         labelled: Collection[str],
         module: torch.nn.Module | None = None,
+        root: PathLike | None = None,
     ) -> "Context":
-        """Only the splits named in `labelled` come with their bias labels."""
-        train, val = (
-            open_examples(benchmark.split(name, config.biases), config, hardware, name in labelled)
-            for name in ("train", "val")
-        )
-        inputs, classes = replace(benchmark.record.preprocessing, size=train.size), train.num_classes
-        given, is_users = None, factory_of(config.model).is_users
-        if is_users:
-            given = named_by_user(config.model if module is None else module)
-            refuse_unsavable(config.model, Request(train.size, given=given))
-        network = Architecture(
-            config.model, classes, inputs, is_users or is_pretrained(config), config.input_scale
-        )
-        return cls(
-            config, hardware, network, Views(inputs.mean, inputs.std, hardware.device), train, val, given
-        )
+        """Only the splits named in `labelled` come with their bias labels. Features are kept under `root`."""
+        feed = Feed(benchmark, config, hardware, module, root)
+        train, val = (feed.examples(name, name in labelled) for name in ("train", "val"))
+        return cls(config, hardware, feed.architecture, train, val, feed)
+
+    @property
+    def given(self) -> Any:
+        """The user's own network, or the function that makes it."""
+        return self.feed.given
+
+    @cached_property
+    def normalisation(self) -> Views:
+        self._require_pixels()
+        return Views(self.architecture.inputs.mean, self.architecture.inputs.std, self.hardware.device)
+
+    def frozen_features(self, model: str | None = None, **changes: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """Of training and validation, by the run's backbone as it starts, or by another. They are cached.
+
+        `changes` may set another `resolution` or `grid`.
+        """
+        return self.feed.frozen_features(model, **changes)
 
     @property
     def batch_pixels(self) -> int:
-        return self.config.batch_size * self.train.size**2
+        return self.config.batch_size * (1 if self.config.features else self.train.size**2)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -73,19 +80,24 @@ class Context:
 
     def new_model(self, may_compile: bool = True, **changes: Any) -> Classifier:
         """The configured network, with any `changes`, at its initial weights and with a random head."""
-        config = self.config
         architecture = replace(self.architecture, **changes)
-        pretrained = config.pretrained and not config.weights
-        model = Classifier(architecture, pretrained, self.hardware.bfloat16, self.given)
-        if config.weights:
-            model.load_backbone(Path(config.weights))
-        model.freeze(config.frozen)
+        if self.config.features:
+            return self._placed(Classifier(architecture), may_compile=False)
+        architecture = replace(architecture, adapter=None)  # The backbone's own features can be shaped.
+        model = starting_model(architecture, self.config, self.hardware.bfloat16, self.given)
         return self._placed(model, may_compile)
 
     def new_side_model(self, name: str) -> Classifier:
         """Another kind of network, with random weights."""
-        architecture = replace(self.architecture, model=name, own_normalisation=False, input_scale=1.0)
+        self._require_pixels()
+        architecture = Architecture(name, self.train.num_classes, self.architecture.inputs, False)
         return self._placed(Classifier(architecture, bfloat16=self.hardware.bfloat16), may_compile=False)
+
+    def _require_pixels(self) -> None:
+        if self.config.features:
+            raise UserError(
+                "This method needs pixels, so it cannot run on cached features. Try --preset quick."
+            )
 
     def _placed(self, model: Classifier, may_compile: bool) -> Classifier:
         factory = factory_of(model.architecture.model)
@@ -106,11 +118,6 @@ class Context:
             return torch.optim.SGD(model.parameters(), momentum=config.momentum, **options)
         adam = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
         return adam(model.parameters(), **options)
-
-
-def open_examples(split: Split, config: Config, hardware: Hardware, with_bias_labels: bool) -> Examples:
-    inputs = open_inputs(split, config, hardware.device, hardware.compile)
-    return Examples(split, inputs, config.batch_size, with_bias_labels, shared=True)
 
 
 def total_steps(config: Config, images: int) -> int:

@@ -40,6 +40,8 @@ class Method:
     """Unless this is set, the data it is given has none."""
     trains_on_validation: ClassVar[bool] = False
     """It fits weights to the validation split, and may use that split's bias labels."""
+    needs_pixels: ClassVar[bool] = False
+    """It cannot run on cached features."""
     network: ClassVar[dict[str, Any]] = {}
     """The fields of `Architecture` that differ for this method's model."""
     presets: ClassVar[dict[str, dict[str, Any]]] = {}

@@ -48,7 +48,7 @@ class SelectiveMixup(Method):
         chosen = partners(
             self.preference(batch, len(own.rows), not within_class), batch.targets, within_class
         )
-        shares = 0.5 * torch.rand(len(chosen), 1, 1, 1, device=self.device)
+        shares = 0.5 * torch.rand(len(chosen), *[1] * (own.images.ndim - 1), device=self.device)
         mixed = torch.lerp(batch.images[chosen], own.images, shares)
         with torch.set_grad_enabled(self.base == "lff"):  # With erm, this only moves batch norm's statistics.
             unmixed = self.twin.loss(self.model, own) if self.base == "lff" else self.model(own.images)

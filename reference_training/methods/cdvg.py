@@ -47,6 +47,7 @@ class CDvG(Method, name="cdvg"):
     contrast: NonNegative = 1.0
     """The weight of the contrastive loss."""
 
+    needs_pixels = True
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-3, "weight_decay": 0, "schedule": "cosine", "batch_size": 64},
         "quick": {

@@ -28,6 +28,7 @@ class CnC(Method, name="cnc"):
     contrast: Fraction = 0.75
     """The contrastive terms' share of the loss, lambda."""
 
+    network = {"adapter": 256}
     presets = {"paper": {"lr": 1e-4, "weight_decay": 0.1}, "quick": {"steps": 300, "lr": 3e-5}}
     search = {"temperature": (0.05, 0.1), "contrast": (0.5, 0.75)}
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from reference_training.config.schema import Count
 from reference_training.data.split import Examples
 from reference_training.engine.method import Method, Stage
-from reference_training.parts.sparse_head import fit_sparse_head, install_head, standardisation
+from reference_training.features.inputs import standardisation
+from reference_training.parts.sparse_head import fit_sparse_head, install_head
 
 STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 CLASS_WEIGHTS = (2, 3, 10, 100, 300, 1000)
@@ -29,7 +30,7 @@ class DFR(Method, name="dfr", distributed=True):
     """With two classes, also tune how much more one of them counts."""
 
     uses_bias_labels = True
-    presets = {"paper": {"lr": 1e-3, "weight_decay": 1e-4}}
+    presets = {"paper": {"lr": 1e-3, "weight_decay": 1e-4}, "features": {"steps": 1}}  # The head is replaced.
 
     def stages(self) -> Iterator[Stage]:
         yield Stage(self.data.ordinary(), self.context.steps, selects=False)

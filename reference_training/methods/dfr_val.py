@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from reference_training.config.schema import Count
+from reference_training.features.inputs import standardisation
 from reference_training.methods.dfr import DFR
-from reference_training.parts.sparse_head import standardisation
 
 
 @dataclass

@@ -25,7 +25,7 @@ class DisEnt(Method, name="disent"):
     swap_after: Fraction = 0.2
     """The share of training before swapping starts."""
 
-    network = {"encoders": 2}
+    network = {"encoders": 2, "adapter": 128}
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 0},
         "quick": {"steps": 200, "eval_every": 25},

@@ -22,7 +22,7 @@ class EnD(Method, name="end"):
     """beta: the weight of the term on pairs with one class and different bias values."""
 
     uses_bias_labels = True
-    network = {"unit_features": True}
+    network = {"unit_features": True, "adapter": 256}
     presets = {"paper": {"optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-4, "batch_size": 128}}
     search = {"disentangling": (0.1, 1, 10), "entangling": (0.1, 1, 10)}
 

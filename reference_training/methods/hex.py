@@ -26,6 +26,7 @@ class HEX(Method, name="hex"):
     """Keeps the projection defined."""
 
     network = {"unit_features": True}
+    needs_pixels = True
     presets = {"paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 0, "batch_size": 128}}
 
     def setup(self) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from reference_training.config.schema import DECAYED_SGD, Fraction, Positive
+from reference_training.config.schema import DECAYED_SGD, Config, Fraction, Positive
 from reference_training.data.split import Batch, Sampler, stream
 from reference_training.engine.method import Method
 
@@ -28,6 +28,13 @@ class LISA(Method, name="lisa", distributed=True):
     batch_parts = 2
     presets = {"quick": DECAYED_SGD}
     search = {"mixing": ("mixup", "cutmix"), "same_class": (0.25, 0.5, 0.75)}
+
+    @property
+    def needs_pixels(self) -> bool:  # type: ignore[override]
+        return self.mixing == "cutmix"
+
+    def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
+        return self.search | ({"mixing": ("mixup",)} if config.features else {})
 
     def setup(self) -> None:
         self.groups = self.data.groups("class-bias")
@@ -63,7 +70,7 @@ class LISA(Method, name="lisa", distributed=True):
         labels = (batch.targets[:, None] == classes).float()
         if self.mixing == "mixup":
             shares = self.shares.sample((len(first),)).to(self.device)
-            images = torch.lerp(second, first, shares[:, None, None, None])
+            images = torch.lerp(second, first, shares.view(-1, *[1] * (first.ndim - 1)))
             return blended_loss(self.model(images), labels[: len(first)], labels[len(first) :], shares)
         pair_of_groups = torch.minimum(*self.groups.of(batch).chunk(2))  # These share a box.
         centres = torch.randint(first.shape[-1], (len(self.groups), 2), device=self.device)

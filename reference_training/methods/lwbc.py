@@ -57,7 +57,7 @@ class LWBC(Method, name="lwbc"):
     not_saved = ("features",)  # They are large, and `stages` computes them again.
 
     def stages(self) -> Iterator[Stage]:
-        if not is_pretrained(self.context.config):
+        if not (is_pretrained(self.context.config) or self.context.config.features):
             self.byol = BYOL(self.model).to(self.device)
             self.byol_optimizer = self.context.new_optimizer(self.byol)
             steps = math.ceil(self.byol_epochs * self.context.steps_per_epoch)

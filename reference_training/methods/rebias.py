@@ -24,6 +24,7 @@ class ReBias(Method, name="rebias"):
     kernel_width: Positive | None = None
     """sigma. None: each network's median distance in the batch."""
 
+    needs_pixels = True
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-4, "batch_size": 128},
         "quick": {"steps": 180, "eval_every": 30},

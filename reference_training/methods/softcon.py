@@ -29,6 +29,7 @@ class SoftCon(Method, name="softcon"):
     rarity_cap: NonNegative = 0.0
     """R: images with a rare bias are contrasted up to this many times as often. 0: all alike."""
 
+    needs_pixels = True
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-4, "batch_size": 128},
         "quick": {"steps": 160, "eval_every": 32, "first_share": 0.5},

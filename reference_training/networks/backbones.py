@@ -15,6 +15,24 @@ class SideBySide(nn.ModuleList):
         return torch.cat([backbone(images) for backbone in self], dim=1)
 
 
+class Standardise(nn.Module):
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return (features - self.mean) / self.deviation
+
+
+def already_applied(name: str, request: Request) -> tuple[nn.Module, int]:
+    """For inputs that are cached features."""
+    return nn.Identity(), (request.blueprint or {})["width"]
+
+
 class _PixelByPixel(nn.Module):
     """Flattens in the order in which training keeps images, which needs no copy."""
 

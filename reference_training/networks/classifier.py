@@ -22,9 +22,10 @@ from multiceleba.benchmark.record import Preprocessing, preprocessing_of_version
 from multiceleba.loading.preprocess import Normalisation
 from reference_training.config.schema import MODEL_FILE
 from reference_training.networks import from_user, hub
-from reference_training.networks.backbones import SideBySide
+from reference_training.networks.backbones import SideBySide, Standardise
 from reference_training.networks.factories import Request, factory_of, make_backbone, public_name
-from reference_training.networks.tensor_files import read_tensors, write_tensors
+from reference_training.networks.pooling import grid_width, on_grid
+from reference_training.networks.tensor_files import read_record, read_tensors, write_tensors
 from reference_training.networks.weights import load_weights
 
 FORMAT_VERSION = 2
@@ -42,6 +43,12 @@ class Architecture:
     """As in `Config`."""
     encoders: int = 1
     """Backbones side by side."""
+    grid: int = 0
+    """As in `Config`."""
+    standardised: bool = False
+    """Its head was trained on cached features, and expects them standardised."""
+    adapter: int | None = None
+    """The width of a layer after those, for a method that shapes features. Each encoder has one."""
     unit_features: bool = False
     hidden_head: int | None = None
     """The width of a hidden layer in the head, which then has no bias terms."""
@@ -67,11 +74,18 @@ class Classifier(nn.Module):
         super().__init__()
         self.mixed_precision = bfloat16
         request = Request(architecture.inputs.size, pretrained, architecture.blueprint, given)
-        made = [make_backbone(architecture.model, request) for _ in range(architecture.encoders)]
+        adapter, encoders = architecture.adapter, architecture.encoders
+        made = [make_backbone(architecture.model, request) for _ in range(1 if adapter else encoders)]
         backbones, widths = zip(*made, strict=True)
+        if architecture.grid:
+            widths = tuple(grid_width(b, architecture.inputs.size, architecture.grid) for b in backbones)
         self.backbone: nn.Module = SideBySide(backbones) if len(made) > 1 else backbones[0]
-        self.width: int = sum(widths)
+        self.width: int = encoders * adapter if adapter else sum(widths)
         """The number of features."""
+        if architecture.standardised:
+            self.standardise = Standardise(widths[0])
+        if adapter:
+            self.adapter = nn.Sequential(nn.Linear(widths[0], self.width), nn.ReLU())
         self.head: Any = _head(self.width, architecture.hidden_head, architecture.num_classes)
         theirs, ours = _normalisation(architecture, backbones[0]), architecture.inputs
         blueprint = getattr(backbones[0], "blueprint", None)
@@ -97,8 +111,13 @@ class Classifier(nn.Module):
         if self.architecture.input_scale != 1:
             images = images * self.architecture.input_scale
         with self.precision(images.device):
-            features = self.backbone(images)
+            if grid := self.architecture.grid:
+                features = torch.cat([on_grid(part, images, grid) for part in self.backbones()], dim=1)
+            else:
+                features = self.backbone(images)
         features = features.float() if self.mixed_precision else features
+        features = self.standardise(features) if self.architecture.standardised else features
+        features = self.adapter(features) if self.architecture.adapter else features
         return F.normalize(features, dim=1) if self.architecture.unit_features else features
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
@@ -162,8 +181,7 @@ def load_model(
             module, which is copied. Code that only the run's files name is never run.
     """
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
-    tensors, record = read_tensors(file)
-    architecture = from_versioned_json(record, Architecture, FORMAT_VERSION, file, _of_version_1)
+    tensors, architecture = read_model(file)
     name, is_users = architecture.model, factory_of(architecture.model).is_users
     if is_users and model is None:
         raise UserError(
@@ -186,6 +204,21 @@ def load_model(
                 f"With the weights in {file}, this network computes other things than {name!r}. {cure}"
             )
     return classifier.to(device).eval()
+
+
+def read_model(file: Path) -> tuple[dict[str, torch.Tensor], Architecture]:
+    tensors, record = read_tensors(file)
+    return tensors, _architecture(record, file)
+
+
+def described_model(file: Path) -> Architecture | None:
+    """None for a file of weights that is not a run's."""
+    record = read_record(file)[0]
+    return _architecture(record, file) if b'"num_classes"' in record else None
+
+
+def _architecture(record: bytes, file: Path) -> Architecture:
+    return from_versioned_json(record, Architecture, FORMAT_VERSION, file, _of_version_1)
 
 
 def _of_version_1(fields: dict[str, Any]) -> dict[str, Any]:

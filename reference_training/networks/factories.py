@@ -35,7 +35,9 @@ class Factory(NamedTuple):
     is_users: bool = False
 
 
+CACHED = "(cached features)"
 _BY_PATTERN = {
+    re.escape(CACHED): Factory("backbones:already_applied", is_fixed=True),
     "mlp": Factory("backbones:mlp", is_fixed=True),
     "pixelnet": Factory("backbones:pixelnet", is_fixed=True),
     "bagnet18": Factory("backbones:bagnet", is_fixed=True, is_plain_resnet=True),

@@ -1,10 +1,12 @@
 """From whatever a network returns to one vector for each image."""
 
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from multiceleba._util.errors import UserError
@@ -30,13 +32,51 @@ class Pooled(nn.Module):
         self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
 
     def forward(self, images: Tensor) -> Tensor:
+        values = _channels_first(_tensor_in(self.output(images)), self.network)
+        return (
+            values.mean(dim=(2, 3))
+            if values.ndim == 4
+            else values.mean(dim=1)
+            if values.ndim == 3
+            else values
+        )
+
+    def output(self, images: Tensor) -> Any:
         # The trainer keeps channels last in memory, on which a network's `view` would fail.
-        values = _tensor_in(self.network(images.contiguous(), **self._options))
-        if values.ndim == 4:
-            first, middle, last = values.shape[1:]
-            has_channels_last = first == middle != last or getattr(self.network, "output_fmt", "") == "NHWC"
-            return values.mean(dim=(1, 2) if has_channels_last else (2, 3))
-        return values.mean(dim=1) if values.ndim == 3 else values
+        return self.network(images.contiguous(), **self._options)
+
+
+def on_grid(backbone: nn.Module, images: Tensor, grid: int) -> Tensor:
+    """The last feature map, or the tokens of the image's patches, averaged in grid by grid boxes."""
+    network: Any = backbone.network if isinstance(backbone, Pooled) else backbone
+    unpooled = getattr(network, "forward_features", backbone.output if network is not backbone else backbone)
+    output = unpooled(images)
+    values = _channels_first(_tensor_in(getattr(output, "last_hidden_state", output)), network)
+    if values.ndim == 3:  # Class and register tokens come first.
+        side = math.isqrt(values.shape[1])
+        values = values[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
+    if values.ndim != 4 or grid > min(values.shape[2:]):
+        found = "{} by {}".format(*values.shape[2:]) if values.ndim == 4 else "none"
+        raise UserError(
+            f"--grid {grid} needs a feature map of at least that size, and this network gives {found}. "
+            "Lower it, or raise --resolution."
+        )
+    return F.adaptive_avg_pool2d(values, grid).flatten(1)
+
+
+@torch.no_grad()
+def grid_width(backbone: nn.Module, size: int, grid: int) -> int:
+    width = on_grid(backbone.eval(), trial_images(size, count=1), grid).shape[1]
+    backbone.train()
+    return width
+
+
+def _channels_first(values: Tensor, network: nn.Module) -> Tensor:
+    if values.ndim != 4:
+        return values
+    first, middle, last = values.shape[1:]
+    has_channels_last = first == middle != last or getattr(network, "output_fmt", "") == "NHWC"
+    return values.permute(0, 3, 1, 2) if has_channels_last else values
 
 
 def _tensor_in(output: Any) -> Tensor:

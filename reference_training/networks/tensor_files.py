@@ -27,17 +27,23 @@ def write_tensors(path: Path, tensors: dict[str, torch.Tensor], record: Any) -> 
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], bytes]:
     """The tensors of any safetensors file, and its record if it is one of ours."""
+    record, is_sealed = read_record(path)
+    if is_sealed and not has_whole_seal(path.read_bytes()):
+        raise UserError(f"{path} is damaged: its checksum is wrong. Copy it again, or repeat its run.")
+    return safetensors.torch.load_file(path), record
+
+
+def read_record(path: Path) -> tuple[bytes, bool]:
+    """Also whether the file has a checksum."""
     try:
         with safetensors.safe_open(existing(path), framework="pt") as file:
             metadata = file.metadata() or {}
-        record = from_json(metadata.get("multiceleba", "{}"), dict, path)
-        # Either sign will do, since damage may have hit the other. Version 1 and foreign files have neither.
-        is_sealed = record.pop("checksum", None) or "multiceleba-crc32" in str(metadata)
-        if is_sealed and not has_whole_seal(path.read_bytes()):
-            raise UserError(f"{path} is damaged: its checksum is wrong. Copy it again, or repeat its run.")
-        return safetensors.torch.load_file(path), msgspec.json.encode(record)
     except safetensors.SafetensorError as error:
         raise UserError(
             f"{path} is not a whole safetensors file ({error}). Pickled weights (.pt, .pth) can run code, so "
             "they are not read: convert one you trust with safetensors.torch.save_file(torch.load(old), new)."
         ) from None
+    record = from_json(metadata.get("multiceleba", "{}"), dict, path)
+    # Either sign will do, since damage may have hit the other. Version 1 and foreign files have neither.
+    is_sealed = bool(record.pop("checksum", None)) or "multiceleba-crc32" in str(metadata)
+    return msgspec.json.encode(record), is_sealed

@@ -33,12 +33,6 @@ def fit_sparse_head(features: Tensor, targets: Tensor, strength: float, weights:
     return features.new_tensor(head)
 
 
-def standardisation(features: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the population deviation, which is 1 for a constant feature."""
-    deviation = features.std(dim=0, correction=0)
-    return features.mean(dim=0), torch.where(deviation > 1e-8, deviation, 1)
-
-
 @torch.no_grad()
 def install_head(layer: torch.nn.Linear, head: Tensor, mean: Tensor, deviation: Tensor) -> None:
     """Make `layer` do to raw features what `head` does to standardised ones."""

@@ -16,12 +16,11 @@ from multiceleba.scoring.scores import score
 from reference_training import methods
 from reference_training.config.schema import MODEL_FILE
 from reference_training.engine.checkpoint import Progress
-from reference_training.engine.context import Context, open_examples
+from reference_training.engine.context import Context
 from reference_training.engine.loop import Loop
 from reference_training.engine.method import Method
 from reference_training.engine.rules import RULES, Rule, Selection
-from reference_training.networks.classifier import Classifier, save_model
-from reference_training.networks.tensor_files import read_tensors
+from reference_training.networks.classifier import Classifier
 from reference_training.runs.folder import RunFolder
 from reference_training.runs.trackers import Row
 
@@ -46,7 +45,7 @@ class Finisher:
             raise UserError("The GPU is out of memory. Lower --batch-size or --resolution.") from None
         self._observe(loop.progress)
         if rank() == 0:
-            save_model(model, folder.path / MODEL_FILE)
+            self.context.feed.save(model, folder.path / MODEL_FILE)
         logits = {"val": self.context.val.outputs(model)}
         if scores_test:
             logits["test"] = self._test_logits(model)
@@ -64,7 +63,7 @@ class Finisher:
     def add_test(self) -> None:
         """To a sweep's trial, from its saved weights."""
         loop = Loop(self.method, self.context, self._split("val"), self._observe)
-        model = loop.result_with(read_tensors(self.folder.path / MODEL_FILE)[0])
+        model = loop.result_with(self.context.feed.saved(self.folder.path / MODEL_FILE))
         self._finish(
             self.folder.read_scores(), {"test": self._test_logits(model)}, self.folder.read_history()
         )
@@ -81,8 +80,7 @@ class Finisher:
         return Selection(rule.name, rule.reads_bias_labels, candidate)
 
     def _test_logits(self, model: Classifier) -> torch.Tensor:
-        config, hardware = self.context.config, self.context.hardware
-        return open_examples(self._split("test"), config, hardware, with_bias_labels=False).outputs(model)
+        return self.context.feed.examples("test", with_bias_labels=False).outputs(model)
 
     def _finish(self, scores: dict[str, Any], logits: dict[str, torch.Tensor], history: list[Row]) -> None:
         for name, outputs in logits.items():

@@ -13,7 +13,6 @@ PATCHES = "patches to the method"
 AUGMENTATION = "augmentation's code"
 CELLS = "cells"
 """Only where they go by value. Version 1 pooled a bias's conflicting values."""
-NETWORK, LOCAL_NETWORK = "network", "network from a folder"
 
 
 @dataclass(frozen=True)

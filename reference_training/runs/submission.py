@@ -9,8 +9,9 @@ from multiceleba._util.errors import UserError
 from multiceleba._util.user_files import without_folder
 from multiceleba.benchmark.record import Record
 from reference_training.networks.factories import factory_of, public_name
+from reference_training.networks.identity import LOCAL_NETWORK
 from reference_training.runs.folder import RunFolder
-from reference_training.runs.record import AUGMENTATION, LOCAL_NETWORK, METHOD_FILE, PATCHES
+from reference_training.runs.record import AUGMENTATION, METHOD_FILE, PATCHES
 
 
 def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, Any], list[Path]]:

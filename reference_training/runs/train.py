@@ -89,7 +89,7 @@ def train(
 
     Args:
         method: A built-in method's name, a Python file that defines one, or a subclass of `Method`.
-        preset: "paper" or "quick".
+        preset: "paper", "quick", "sprint" or "features".
         out: The run's folder. By default `runs/<method>-<preset>-seed<seed>`, and for any
             benchmark but MultiCelebA the same in `runs/<benchmark>`.
         root: Where benchmarks are stored.
@@ -124,7 +124,7 @@ def carry_out(
     train_split.images[0]  # Missing images, like the mistakes above, are found before a folder is made.
     steps = total_steps(config, len(train_split))
     hardware = Hardware.choose(terms.device, config.precision, terms.compile, steps)
-    context = Context.open(benchmark, config, hardware, instance.labelled_splits(), module)
+    context = Context.open(benchmark, config, hardware, instance.labelled_splits(), module, terms.root)
 
     record = _record(instance, preset, context, benchmark)
     if terms.identity and (changed := sorted(record.identity.parts.items() ^ terms.identity.items())):
@@ -164,6 +164,8 @@ def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
         raise UserError(
             f"{name} needs bias labels, and {record.title} has none. Try --method erm, lff or jtt."
         )
+    if config.features and method.needs_pixels:
+        raise UserError(f"{name} needs pixels, so it cannot run on cached features. Try --preset quick.")
     if method.trains_on_validation and record.selects_on_test:
         raise UserError(f"{name} trains on the validation split, which in {record.name} is the test split.")
     val = benchmark.split("val", config.biases).scorable

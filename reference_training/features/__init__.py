@@ -1,0 +1,1 @@
+"""A frozen backbone's features: computed once, kept under the root, and fed to a head."""

@@ -1,0 +1,27 @@
+"""Where features are kept, and what they take on disk. This module does not import torch."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from multiceleba._util.files import PathLike, resolve_root
+
+
+class Kept(NamedTuple):
+    folder: Path
+    size: int
+    """In bytes."""
+
+
+def features_folder(root: PathLike | None) -> Path:
+    return resolve_root(root) / "features"
+
+
+def kept_features(root: PathLike | None) -> Iterator[Kept]:
+    for folder in sorted(features_folder(root).glob("[!.]*/")):
+        size = 0
+        for file in folder.glob("*"):
+            with suppress(FileNotFoundError):  # A running job has just renamed it.
+                size += file.stat().st_size
+        yield Kept(folder, size)
