@@ -1,16 +1,17 @@
 """`multiceleba evaluate`"""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import arg
 
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError
 
-log = logging.getLogger("multiceleba.evaluate")
+if TYPE_CHECKING:
+    from multiceleba.benchmark.benchmark import Split
+    from multiceleba.scoring.probabilities import Predictions
 
 
 def evaluate(
@@ -30,23 +31,23 @@ def evaluate(
         files: Run folders, or tables with `image_id` and `prediction`. Several are seeds of one method.
             With probabilities or logits, AUROC, log loss and calibration error are added.
         split: The split that was predicted.
-        against: Another method's files or runs, to compare with image by image.
+        against: Another method to compare with, image by image: its files, its runs, its entry's folder,
+            or the name of a shipped entry, such as moo.
         resamples: Has no effect: the intervals are computed, not drawn.
     """
     from multiceleba._util.files import to_json
-    from multiceleba.predictions.matching import match_with_scores
     from multiceleba.predictions.run_folders import split_to_score
     from multiceleba.scoring.report import format_lead
     from multiceleba.scoring.scores import Comparison
 
     if not files:
         raise UserError("Name a prediction file or a run's folder to score.")
-    methods = [files, against] if against else [files]
-    scored = split_to_score([*files, *against], split, benchmark, biases, root)
-    runs = [[match_with_scores(path, scored) for path in paths] for paths in methods]
-    if any(len({run.classes.tobytes() for run in seeds}) < len(seeds) for seeds in runs):
-        log.warning("Two files have the same predictions. If they are one run, the spread is too small.")
-    compared = Comparison(scored, runs)
+    names_entry = len(against) == 1 and _names_entry(against[0])
+    scored = split_to_score([*files, *(() if names_entry else against)], split, benchmark, biases, root)
+    methods = [_of_files(files, scored)]
+    if against:
+        methods.append(_of_entry(against[0], scored) if names_entry else _of_files(against, scored))
+    compared = Comparison(scored, [runs for _, runs in methods])
     report = compared.report()
     if json:
         comparison = {"against": compared.report(1).to_dict(), "lead": compared.lead(0, 1)} if against else {}
@@ -54,8 +55,32 @@ def evaluate(
     else:
         print(report)
         if against:
-            ours, theirs = (f"{paths[0]}{', ...' if len(paths) > 1 else ''}" for paths in methods)
-            print("", format_lead(compared.lead(0, 1), ours, theirs), sep="\n")
+            print("", format_lead(compared.lead(0, 1), *(name for name, _ in methods)), sep="\n")
+
+
+def _of_files(paths: Sequence[Path], split: "Split") -> tuple[str, list["Predictions"]]:
+    from multiceleba.predictions.matching import match_with_scores
+    from multiceleba.predictions.repeats import refuse_repeats
+
+    runs = [match_with_scores(path, split) for path in paths]
+    refuse_repeats(runs, paths)
+    return f"{paths[0]}{', ...' if len(paths) > 1 else ''}", runs
+
+
+def _names_entry(path: Path) -> bool:
+    from multiceleba.board.entries import is_entry
+
+    return is_entry(path) or not (path.exists() or path.suffix or len(path.parts) > 1)
+
+
+def _of_entry(name: Path, split: "Split") -> tuple[str, list["Predictions"]]:
+    from multiceleba.board.folders import find_entry
+    from multiceleba.scoring.probabilities import Predictions
+
+    entry = find_entry(name, split.benchmark)
+    if split.name != "test":
+        raise UserError(f"The entry {entry.name} has only test predictions, so leave out --split.")
+    return f"the entry {entry.name}", list(map(Predictions, entry.runs))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,6 +12,8 @@ from multiceleba._util.names import OFFICIAL, file_safe, listed
 if TYPE_CHECKING:
     from multiceleba.board.ranking import Leaderboard
 
+_Form = Literal["terminal", "markdown", "html", "latex", "csv"]
+
 
 def add(
     paths: Annotated[list[Path], cli.option("PATH...")],
@@ -19,6 +21,9 @@ def add(
     name: str,
     method: str | None = None,
     bias_labels: Annotated[str | None, cli.option("A,B")] = None,
+    validation_labels: Annotated[
+        Literal["yes", "no"] | None, cli.option(default="the runs', else yes")
+    ] = None,
     backbone: str | None = None,
     pretraining: str | None = None,
     resolution: int | None = None,
@@ -26,6 +31,7 @@ def add(
     code: str | None = None,
     notes: str | None = None,
     trains_on_validation: bool = False,
+    features: bool = False,
     seeds: tuple[int, ...] = (),
     entries: cli.Entries = None,
     benchmark: cli.RunsBenchmark = None,
@@ -38,6 +44,8 @@ def add(
         name: The entry's folder name.
         method: The method's name, as it is shown.
         bias_labels: The biases whose training labels it used, or none.
+        validation_labels: Whether validation's bias labels helped to fit it, or to choose its settings
+            or its checkpoint.
         backbone: Such as resnet18.
         pretraining: Such as ImageNet, or none.
         resolution: The images' side in pixels.
@@ -45,27 +53,38 @@ def add(
         code: Where its code is.
         notes: Anything else that a reader should know.
         trains_on_validation: It fitted weights to the validation split.
+        features: It trained on a frozen backbone's cached features.
         seeds: Each file's seed. By default 0, 1, 2, ...
     """
     from multiceleba.board.entries import Description, write_entry
-    from multiceleba.board.ranking import default_folder
+    from multiceleba.board.folders import default_folder
+    from multiceleba.board.tracks import track_of
     from multiceleba.predictions.run_folders import benchmark_of
 
     built = benchmark_of(paths, benchmark, root)
     known: dict[str, Any] = {
         "fingerprint": built.record.fingerprint,
         "seeds": seeds or tuple(range(len(paths))),
+        "validation_labels": True,
+        "settings": {"features": True} if features else {},
     }
+    labels = bias_labels and tuple(b for b in listed(bias_labels) if b.lower() not in ("none", "no"))
     if any(path.is_dir() for path in paths):
         from reference_training.runs.submission import describe_runs
 
-        if seeds:
-            raise UserError("Run folders know their seeds, so leave out --seeds.")
+        if seeds or features:
+            raise UserError(
+                f"Run folders say this themselves, so leave out --{'seeds' if seeds else 'features'}."
+            )
         known, paths = describe_runs(paths, built.record)
-    labels = bias_labels and tuple(b for b in listed(bias_labels) if b.lower() not in ("none", "no"))
+        if known["bias_labels"] and labels in ("", ()):
+            raise UserError("These runs trained with bias labels, so leave out --bias-labels.")
+        if known["validation_labels"] and validation_labels == "no":
+            raise UserError("These runs had validation's bias labels, so leave out --validation-labels.")
     given = {
         "method": method,
         "bias_labels": () if labels == "" else labels,
+        "validation_labels": validation_labels and validation_labels == "yes",
         "backbone": backbone,
         "pretraining": pretraining,
         "resolution": resolution,
@@ -79,17 +98,20 @@ def add(
     if missing := [f"--{field.replace('_', '-')}" for field in required if field not in known]:
         raise UserError(f"Say what the method used: give {', '.join(missing)}.")
     folder = (entries or default_folder(built.record)) / file_safe(name)
-    write_entry(folder, Description(**known), paths, built)
-    print(f"Added {folder}")
+    entry = write_entry(folder, Description(**known), paths, built)
+    print(f"Added {folder}\nIts track: {track_of(entry.description, built.record)}")
 
 
 def check(
     entries: cli.Entries = None, benchmark: cli.BenchmarkName = OFFICIAL, root: cli.Root = None
 ) -> None:
-    """Recompute every entry's scores from its predictions, and fail if an entry breaks a rule."""
-    from multiceleba.board.tables import format_check
+    """Recompute every entry's scores from its predictions, and fail if an entry breaks a rule.
 
-    board, folder = _rank(entries, benchmark, root)
+    With --entries, only that folder is checked. Otherwise the shipped entries are too.
+    """
+    from multiceleba.board.forms import format_check
+
+    board, folder = _rank(entries, benchmark, root, with_shipped=entries is None)
     if not board.tracks and not board.refused:
         raise UserError(f"There are no entries in {folder}.")
     print(format_check(board))
@@ -98,39 +120,41 @@ def check(
 
 
 def show(
-    format: Literal["terminal", "markdown", "html"] | None = None,
+    format: Annotated[_Form | None, cli.option(default="by the ending of --out, else terminal")] = None,
     out: Annotated[Path | None, cli.option("FILE")] = None,
+    only_mine: bool = False,
     entries: cli.Entries = None,
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,
 ) -> None:
-    """Rank the entries by scores recomputed from their predictions.
+    """Rank your entries and the shipped ones, by scores recomputed from their predictions.
 
     Args:
-        format: By default the ending of --out decides.
-        out: Write to this file, not to standard output.
+        format: The form to print or write.
+        out: Write a page (.html, .md, .txt), a table (.tex, .csv) or a figure (.png, .pdf, .svg).
+        only_mine: Leave out the entries that ship with the package.
     """
-    from multiceleba._util.files import write_atomically
-    from multiceleba.board import tables
-    from multiceleba.board.page import format_html
+    from multiceleba.board.forms import form_of, format_board, save_board
 
-    by_ending = {".md": "markdown", ".html": "html", ".htm": "html"}.get(out.suffix.lower() if out else "")
-    render = {"terminal": tables.format_terminal, "markdown": tables.format_markdown, "html": format_html}
-    text = render[format or by_ending or "terminal"](_rank(entries, benchmark, root)[0])
+    form = format or (form_of(out) if out else "terminal")
+    board, _ = _rank(entries, benchmark, root, with_shipped=not only_mine)
     if out:
-        write_atomically(out, f"{text}\n".encode())
-    print(f"Wrote {out}" if out else text)
+        save_board(board, form, out)
+    print(f"Wrote {out}" if out else format_board(board, form))
 
 
-def _rank(entries: Path | None, benchmark: str, root: Path | None) -> tuple["Leaderboard", Path]:
+def _rank(
+    entries: Path | None, benchmark: str, root: Path | None, with_shipped: bool
+) -> tuple["Leaderboard", Path]:
     from multiceleba.benchmark import store
-    from multiceleba.board.ranking import default_folder, rank
+    from multiceleba.board.folders import default_folder, entries_in, shipped_for
+    from multiceleba.board.ranking import rank
 
     if entries and not entries.is_dir():
         raise UserError(f"{entries} is not a folder.")
     built = store.load(benchmark, root)
     folder = entries or default_folder(built.record)
-    return rank(folder, built), folder
+    return rank(entries_in(folder), shipped_for(built.record) if with_shipped else [], built), folder
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -55,7 +55,7 @@ def sweep(
     """
     from multiceleba._util.files import resolve_root
     from multiceleba.benchmark import store
-    from multiceleba.board.ranking import default_folder
+    from multiceleba.board.folders import default_folder
     from reference_training.config.augment import augment_setting
     from reference_training.runs.train import check_fit
     from reference_training.sweeps import entering, plan, results, runners

@@ -12,7 +12,6 @@ python3 -m venv environment
 . environment/bin/activate
 git clone --quiet "$repository" clone
 pip wheel --quiet --no-deps ./clone
-mv clone/benchmarks/sample-ids.txt .
 rm -rf clone
 
 for package in ./multiceleba-*.whl "git+file://$repository"; do
@@ -23,11 +22,11 @@ for package in ./multiceleba-*.whl "git+file://$repository"; do
     cd "$work"
     export MULTICELEBA_HOME=$PWD/root
     multiceleba demo | tail -1
-    multiceleba build --source "$celeba" --ids ../sample-ids.txt >/dev/null
+    multiceleba build --source "$celeba" --ids sample >/dev/null
     for seed in 0 1 2; do
       multiceleba train --preset quick --resolution 32 --steps 6 --batch-size 32 --seed $seed >/dev/null
     done
-    multiceleba evaluate runs/*/predictions-test.csv | grep unbiased
+    multiceleba evaluate runs/*/predictions-test.csv --against moo | grep unbiased
     multiceleba leaderboard add runs/* --name moo
     multiceleba leaderboard check
     multiceleba leaderboard show --out board.html

@@ -29,7 +29,7 @@ RunsBenchmark = Annotated[
     str | None, option("NAME", "the runs', else multiceleba", "Which built benchmark to use.")
 ]
 Biases = Annotated[str | None, option("A,B", "as built", "Biases to group by, such as gender,age,mouth.")]
-Entries = Annotated[Path | None, option("DIR", "benchmarks/leaderboard/BENCHMARK", "The folder of entries.")]
+Entries = Annotated[Path | None, option("DIR", "benchmarks/leaderboard/BENCHMARK", "Your entries' folder.")]
 Json = Annotated[bool, option(help="Print JSON in place of tables.")]
 
 Command = Callable[..., Any]

@@ -19,10 +19,14 @@ _PRINTED = re.compile(r"b?(['\"])(.*)\1|tensor\((.*)\)")
 _NUMBER = re.compile(r"(\d+)(\.0*)?")
 _SCIENTIFIC = re.compile(r"\d\.\d{9,}e\+\d\d")  # as NumPy's savetxt writes numbers
 AMBIGUOUS = -2
+_SAMPLE_NAMES = ("sample", "benchmarks/sample-ids.txt")
+"""Unless there is such a file, they stand for the shipped list of MultiCelebA's sample."""
 
 
 def read_listed(path: Path, ids: pd.Series) -> np.ndarray:
     """Whether each of `ids` is in a user's list, or in their table with a column of ids."""
+    if path.as_posix() in _SAMPLE_NAMES and not path.is_file():
+        path = Path(__file__).with_name("sample-ids.txt")
     codes, distinct = pd.factorize(ids)
     index, data = IdIndex(distinct.tolist()), read_limited(path, MAX_LIST_BYTES)
     given = pd.Series(list(filter(None, map(str.strip, decode_text(data, str(path)).splitlines()))))

@@ -16,7 +16,7 @@ from multiceleba._util.errors import UserError, counted
 from multiceleba._util.files import from_versioned_json, new_folder, to_json
 from multiceleba._util.names import fold
 from multiceleba.benchmark.benchmark import Benchmark, Split
-from multiceleba.benchmark.record import find_attributes
+from multiceleba.benchmark.record import Record, find_attributes
 from multiceleba.predictions.matching import match_predictions
 from multiceleba.predictions.writing import predictions_csv
 
@@ -44,6 +44,8 @@ class Description:
     fingerprint: str
     seeds: tuple[int, ...]
     trains_on_validation: bool = False
+    validation_labels: bool | None = None
+    """Whether validation's bias labels helped to fit it, or to choose it. Version 1 does not say."""
     notes: Annotated[str, msgspec.Meta(max_length=2000)] = ""
     settings: dict[str, Any] = field(default_factory=dict)
     scored_with: tuple[str, ...] | None = None
@@ -54,12 +56,20 @@ class Description:
         ours = re.sub("1k(v1)?$", "", fold(self.pretraining))
         return (fold(self.backbone), ours) == (fold(backbone), fold(pretraining))
 
+    def is_scored_as(self, benchmark: Record) -> bool:
+        return self.scored_with is None or set(self.scored_with) == set(benchmark.ranking_biases)
+
 
 @dataclass(frozen=True, eq=False)
 class Entry:
     name: str
     description: Description
     runs: list[np.ndarray]
+    is_shipped: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"shipped {self.name}" if self.is_shipped else self.name
 
 
 def ranking_split(benchmark: Benchmark) -> Split:
@@ -79,12 +89,20 @@ def write_entry(folder: Path, description: Description, files: Sequence[Path], b
     return entry
 
 
-def read_entry(folder: Path, benchmark: Benchmark) -> Entry:
+def is_entry(folder: Path) -> bool:
+    return (folder / _DESCRIPTION_FILE).is_file()
+
+
+def read_description(folder: Path) -> Description:
     path = folder / _DESCRIPTION_FILE
     if not path.is_file() or path.stat().st_size > _MAX_DESCRIPTION_BYTES:
         raise UserError(f"It needs an {_DESCRIPTION_FILE} of at most {_MAX_DESCRIPTION_BYTES >> 10} kB.")
     text = decode_text(path.read_bytes(), _DESCRIPTION_FILE)
-    description = from_versioned_json(text, Description, FORMAT_VERSION, _DESCRIPTION_FILE)
+    return from_versioned_json(text, Description, FORMAT_VERSION, _DESCRIPTION_FILE)
+
+
+def read_entry(folder: Path, benchmark: Benchmark) -> Entry:
+    description = read_description(folder)
     files = [_predictions_path(folder, seed) for seed in description.seeds]
     return _checked(folder.name, description, files, benchmark)
 
@@ -100,10 +118,10 @@ def _checked(name: str, description: Description, files: Sequence[Path], benchma
             f"Its fingerprint is {description.fingerprint[:12]}, and that of {record.title} is "
             f"{record.fingerprint[:12]}: it was made on other images or labels."
         )
-    if description.scored_with is not None and set(description.scored_with) != set(record.ranking_biases):
+    if not description.is_scored_as(record):
         raise UserError(
-            f"It was entered for the biases {','.join(description.scored_with)}, and {record.title} is built "
-            f"with {','.join(record.ranking_biases)}."
+            f"It was entered for the biases {','.join(description.scored_with or ())}, and {record.title} "
+            f"is built with {','.join(record.ranking_biases)}."
         )
     if description.bias_labels:
         find_attributes(record.attributes, description.bias_labels)  # A typo would change its track.

@@ -4,9 +4,9 @@ import math
 
 import jinja2
 
-from multiceleba._util.text import printable
 from multiceleba.board.ranking import Leaderboard
-from multiceleba.board.tables import sections, shown_metrics, title
+from multiceleba.board.tables import ranking, sections, title
+from multiceleba.reports.results import cell_text
 from multiceleba.scoring.estimates import Estimate
 
 
@@ -18,16 +18,15 @@ def format_html(board: Leaderboard) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["printable"] = printable
+    environment.filters["text"] = cell_text
     template = environment.get_template("page.html")
-    reports = [standing.report for track in board.tracks.values() for standing in track]
-    plotted = shown_metrics(reports[0])[:2] if reports else []
+    plotted = ranking(board).plotted if board.tracks else []
     return template.render(
         title=title(board),
         record=board.record,
         sections=sections(board),
         plotted=plotted,
-        ticks=_ticks([report.metrics[name] for report in reports for name in plotted]),
+        ticks=_ticks([standing.report.metrics[name] for standing in board.standings for name in plotted]),
     )
 
 
@@ -35,4 +34,6 @@ def _ticks(estimates: list[Estimate]) -> range:
     """One axis for all tracks' plots, so that they can be compared by eye."""
     low = math.floor(min((estimate.low for estimate in estimates), default=0) / 10)
     high = math.ceil(max((estimate.high for estimate in estimates), default=100) / 10)
-    return range(10 * min(low, high - 1), 10 * high + 1, 10)
+    step = 20 if high - low > 5 else 10
+    start = 10 * min(low, high - 1) // step * step
+    return range(start, 10 * high + step, step)

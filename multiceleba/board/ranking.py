@@ -1,13 +1,17 @@
-"""Ranking a folder of entries, track by track, from their predictions."""
+"""Ranking entries, track by track, from their predictions."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
+
+import numpy as np
 
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.record import Record
 from multiceleba.board.entries import Entry, ranking_split, read_entry
+from multiceleba.board.tracks import TRACKS, Track, track_of
 from multiceleba.scoring.report import Report
 from multiceleba.scoring.scores import Comparison
 
@@ -23,37 +27,30 @@ class Standing:
 @dataclass(frozen=True)
 class Leaderboard:
     record: Record
-    tracks: dict[str, list[Standing]]
+    tracks: dict[Track, list[Standing]]
     """The tracks that have entries, each with its leader first."""
     refused: dict[str, str]
     """The reason for each entry that is not ranked."""
 
+    @property
+    def standings(self) -> list[Standing]:
+        return [standing for track in self.tracks.values() for standing in track]
 
-def default_folder(record: Record) -> Path:
-    return Path("benchmarks", "leaderboard", record.folder_name)
 
-
-def rank(folder: Path, benchmark: Benchmark) -> Leaderboard:
-    entries, refused = [], {}
-    for path in sorted(path for path in folder.glob("[!.]*") if path.is_dir()):
+def rank(own: Sequence[Path], shipped: Sequence[Path], benchmark: Benchmark) -> Leaderboard:
+    """Both are lists of entries' folders. A user's copy of a shipped entry stands in its place."""
+    entries: list[Entry] = []
+    refused = {}
+    for path, is_shipped in (*product(own, [False]), *product(shipped, [True])):
         try:
-            entries.append(read_entry(path, benchmark))
+            entry = replace(read_entry(path, benchmark), is_shipped=is_shipped)
         except Exception as error:  # Whatever a submitter's files do, the other entries are ranked.
-            refused[path.name] = str(error)
-    tracks = {}
-    for papers_backbone, bias_labels in product((True, False), repeat=2):
-        members = [
-            entry
-            for entry in entries
-            if entry.description.uses(*benchmark.record.backbone) == papers_backbone
-            and bool(entry.description.bias_labels) == bias_labels
-        ]
-        if members:
-            papers = "The paper's backbone ({}, pretraining: {})".format(*benchmark.record.backbone)
-            backbone = papers if papers_backbone else "Any other backbone"
-            tracks[f"{backbone}, {'with' if bias_labels else 'without'} bias labels"] = _standings(
-                members, benchmark
-            )
+            refused[str(path) if is_shipped else path.name] = str(error)
+            continue
+        if not (is_shipped and any(np.array_equal(entry.runs, e.runs) for e in entries if not e.is_shipped)):
+            entries.append(entry)
+    members = {t: [e for e in entries if track_of(e.description, benchmark.record) == t] for t in TRACKS}
+    tracks = {track: _standings(found, benchmark) for track, found in members.items() if found}
     return Leaderboard(benchmark.record, tracks, refused)
 
 

@@ -1,25 +1,15 @@
-"""The leaderboard's content, and its terminal and Markdown forms. Submitters' text stays text."""
+"""The leaderboard's content, as tables of results."""
 
-import re
-from dataclasses import dataclass, field
+import math
+from collections import Counter
+from dataclasses import dataclass
 
 from multiceleba._util.names import OFFICIAL
-from multiceleba._util.text import paragraphs, printable, table
 from multiceleba.board import paper
 from multiceleba.board.ranking import Leaderboard, Standing
-from multiceleba.scoring.report import Report, format_spread
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    numbers: range = range(0)
-    """The columns that hold scores."""
-    note: str = ""
-    standings: list[Standing] = field(default_factory=list)
-    """For a track, what its rows were made from."""
+from multiceleba.board.tracks import Track
+from multiceleba.reports.results import Cell, Results
+from multiceleba.scoring.estimates import Estimate
 
 
 @dataclass(frozen=True)
@@ -27,7 +17,7 @@ class Section:
     kind: str
     title: str
     notes: list[str]
-    tables: list[Table]
+    tables: list[Results]
 
 
 def title(board: Leaderboard) -> str:
@@ -35,103 +25,121 @@ def title(board: Leaderboard) -> str:
 
 
 def sections(board: Leaderboard) -> list[Section]:
-    standings = [standing for track in board.tracks.values() for standing in track]
-    tracks = [_track(name, track) for name, track in board.tracks.items()]
-    parts = [Section("recomputed", "Recomputed from predictions", _notes(board, standings), tracks)]
-    if standings:
-        parts.append(Section("entries", "What the entries used", [], [_used(standings)]))
+    parts = (
+        [Section("leaders", "The leader of each track", [], [_leaders(board)])]
+        if len(board.tracks) > 2
+        else []
+    )
+    tracks = ranking(board).groups() if board.tracks else []
+    parts.append(Section("recomputed", "Recomputed from predictions", _notes(board), tracks))
+    if board.tracks:
+        parts.append(Section("entries", "What the entries used", [], [_used(board)]))
     if board.refused:
-        rows = [list(refusal) for refusal in board.refused.items()]
-        parts.append(Section("refused", "Not ranked", [], [Table("", ["entry", "reason"], rows)]))
+        refusals = Results("", ["entry", "reason"], list(board.refused.items()))
+        parts.append(Section("refused", "Not ranked", [], [refusals]))
     if board.record.name == OFFICIAL:
         note = "From Kim et al., ICML 2024: the full benchmark, three seeds. Not recomputed, and not ranked."
         parts.append(Section("reported", "Reported in the paper", [note], _reported()))
     return parts
 
 
-def format_terminal(board: Leaderboard) -> str:
-    blocks = [title(board)]
-    for section in sections(board):
-        blocks.append(f"== {section.title} ==")
-        for part in section.tables:
-            blocks += [part.title, table(part.header, part.rows, part.numbers), part.note]
-        blocks.append("\n".join(section.notes))
-    return paragraphs(*blocks)
+def ranking(board: Leaderboard) -> Results:
+    """Every track, for reading."""
+    first, *others = _scores(board.standings[0])
+    rows: list[list[Cell]] = []
+    for track, standings in board.tracks.items():
+        for rank, (standing, label) in enumerate(zip(standings, _labels(board, track), strict=True), 1):
+            score, *rest = _scores(standing).values()
+            place = f"{rank}{' ≈' if standing.ties_with_leader else ''}"
+            rows.append([str(track), place, label, score, f"{score.low:.1f} to {score.high:.1f}", *rest])
+    header = ["track", "rank", "method", first, "95% interval", *others]
+    return Results(title(board), header, rows, _notes(board), grouped=True, plotted=[first, *others[:1]])
 
 
-def format_markdown(board: Leaderboard) -> str:
-    blocks = [f"# {title(board)}"]
-    for section in sections(board):
-        blocks += [f"## {section.title}", "\n".join(f"- {note}" for note in section.notes)]
-        for part in section.tables:
-            rule = ["---:" if column in part.numbers else "---" for column in range(len(part.header))]
-            rows = [[c if i in part.numbers else _literal(c) for i, c in enumerate(row)] for row in part.rows]
-            lines = (f"| {' | '.join(cells)} |" for cells in (map(_literal, part.header), rule, *rows))
-            blocks += [part.title and f"### {part.title}", "\n".join(lines), part.note]
-    return paragraphs(*blocks)
-
-
-def format_check(board: Leaderboard) -> str:
-    metric = board.record.metric
-    passed = [
-        [
-            standing.entry.name,
-            "ok",
-            f"{metric} {standing.report[metric]:.1f} over {standing.report.runs} seeds",
-        ]
-        for track in board.tracks.values()
-        for standing in track
+def records(board: Leaderboard) -> Results:
+    """The same for a spreadsheet, with one fact in each column."""
+    header = [
+        "benchmark",
+        "network",
+        "labels",
+        "rank",
+        "tied",
+        "entry",
+        "method",
+        "backbone",
+        "marks",
+        "seeds",
     ]
-    refused = [[name, "REFUSED", reason] for name, reason in board.refused.items()]
-    return table(["entry", "check", f"on {board.record.title}"], sorted(passed) + refused)
+    rows: list[list[Cell]] = []
+    for track, standings in board.tracks.items():
+        for rank, standing in enumerate(standings, 1):
+            used, tied = standing.entry.description, "yes" if standing.ties_with_leader else "no"
+            named = [standing.entry.title, used.method, used.backbone, ", ".join(_marks(board, standing))]
+            rows.append(
+                [board.record.title, *track, rank, tied, *named, len(used.seeds), *_scores(standing).values()]
+            )
+    return Results(title(board), [*header, *_scores(board.standings[0])], rows)
 
 
-def shown_metrics(report: Report) -> list[str]:
+def _scores(standing: Standing) -> dict[str, Estimate]:
     """The ranking metric, then the others that get a column."""
+    report = standing.report
     usual = [report.metric, report.settings[0].conflicting, "unbiased", "clusters", "worst", "indist"]
-    return [name for name in dict.fromkeys(usual) if name in report.metrics]
+    more = {f"{len(setting.biases)} biases": setting.metrics["unbiased"] for setting in report.settings[1:]}
+    return {name: report.metrics[name] for name in usual if name in report.metrics} | more
 
 
-def _track(name: str, standings: list[Standing]) -> Table:
-    ranking, *others = shown_metrics(standings[0].report)
-    header = ["rank", "method", ranking, "95% interval", *others]
-    header += [f"{len(setting.biases)} biases" for setting in standings[0].report.settings[1:]]
-    rows = []
-    for rank, standing in enumerate(standings, 1):
-        report, description = standing.report, standing.entry.description
-        score = report.metrics[ranking]
-        rest = [report.metrics[name] for name in others]
-        rest += [setting.metrics["unbiased"] for setting in report.settings[1:]]
+def _labels(board: Leaderboard, track: Track) -> list[str]:
+    """Each method with what a reader must know of it, and with its entry's name if two would look alike."""
+    parts = []
+    for standing in board.tracks[track]:
+        used = standing.entry.description
+        backbone = [] if used.uses(*board.record.backbone) else [used.backbone]
+        parts.append((used.method, *backbone, *_marks(board, standing)))
+    uses, labels = Counter(parts), []
+    for standing, part in zip(board.tracks[track], parts, strict=True):
+        method, *remarks = (*part, standing.entry.title) if uses[part] > 1 else part
+        labels.append(f"{method} ({', '.join(remarks)})" if remarks else method)
+    return labels
+
+
+def _marks(board: Leaderboard, standing: Standing) -> list[str]:
+    return ["trains on validation"] if standing.entry.description.trains_on_validation else []
+
+
+def _leaders(board: Leaderboard) -> Results:
+    metric = board.record.metric
+    rows: list[list[Cell]] = [
+        [str(track), _labels(board, track)[0], standings[0].report.metrics[metric], len(standings)]
+        for track, standings in board.tracks.items()
+    ]
+    return Results("", ["track", "method", metric, "entries"], rows)
+
+
+def _used(board: Leaderboard) -> Results:
+    header = ["entry", "method", "training's bias labels", "backbone", "pretraining", "pixels", "seeds"]
+    rows: list[list[Cell]] = []
+    for standing in board.standings:
+        used = standing.entry.description
+        named = [standing.entry.title, used.method, ", ".join(used.bias_labels) or "none", used.backbone]
         rows.append(
             [
-                f"{rank}{' ≈' if standing.ties_with_leader else ''}",
-                description.method + (" (trains on validation)" if description.trains_on_validation else ""),
-                format_spread(score),
-                f"{score.low:.1f} to {score.high:.1f}",
-                *map(format_spread, rest),
+                *named,
+                used.pretraining,
+                used.resolution,
+                len(used.seeds),
+                used.selection,
+                used.code,
+                used.notes,
             ]
         )
-    return Table(name, header, rows, range(2, len(header)), standings=standings)
+    return Results("", [*header, "selection", "code", "notes"], rows)
 
 
-def _used(standings: list[Standing]) -> Table:
-    header = ["entry", "method", "bias labels", "backbone", "pretraining", "pixels", "seeds"]
-    header += ["selection", "code", "notes"]
-    rows = []
-    for standing in standings:
-        used = standing.entry.description
-        network = [used.backbone, used.pretraining, str(used.resolution), str(len(used.seeds))]
-        labels = ", ".join(used.bias_labels) or "none"
-        rows.append(
-            [standing.entry.name, used.method, labels, *network, used.selection, used.code, used.notes]
-        )
-    return Table("", header, rows)
-
-
-def _notes(board: Leaderboard, standings: list[Standing]) -> list[str]:
-    if not standings:
+def _notes(board: Leaderboard) -> list[str]:
+    if not board.tracks:
         return ["No entries yet."]
-    report = standings[0].report
+    report = board.standings[0].report
     unit = "people" if report.resampled == "people" else "images (no identities are known)"
     cautions = {
         "Synthetic data: these scores say nothing about CelebA.": board.record.synthetic,
@@ -146,18 +154,19 @@ def _notes(board: Leaderboard, standings: list[Standing]) -> list[str]:
         + (" The columns for more biases give unbiased." if len(report.settings) > 1 else ""),
         f"The interval is the sampling error of the mean, over {unit}.",
         "≈ marks an entry that cannot be told apart from its track's leader, at 95% for the whole track.",
+        "The paper's backbone is {} (pretraining: {}).".format(*board.record.backbone),
         "The test labels are public, so the rules rest on good faith.",
     ]
 
 
-def _reported() -> list[Table]:
+def _reported() -> list[Results]:
     tables = []
     for name, (header, text, note) in paper.TABLES.items():
-        rows = [[cell.replace("±", " ± ") for cell in line.split()] for line in text.strip().splitlines()]
-        tables.append(Table(name, header, rows, range(header.index("unbiased"), len(header)), note))
+        rows = [list(map(_as_printed, line.split())) for line in text.strip().splitlines()]
+        tables.append(Results(name, header, rows, [note] if note else []))
     return tables
 
 
-def _literal(text: str) -> str:
-    """Escape all that could start markup, a link or a new cell."""
-    return re.sub(r"[\\`*_\[\]<>|&~$:@#!]|(?<=www)\.", r"\\\g<0>", printable(text), flags=re.IGNORECASE)
+def _as_printed(cell: str) -> Cell:
+    mean, sign, spread = cell.partition("±")
+    return Estimate(float(mean), math.nan, math.nan, float(spread)) if sign else cell

@@ -26,7 +26,7 @@ class BuildRequest:
     partial: bool = False
     """Build from the images at hand, even if some are missing."""
     ids: Annotated[Path | None, option("FILE")] = None
-    """Build a partial benchmark from just the images listed in this file."""
+    """Build a partial benchmark from just the images listed in this file. `sample`: MultiCelebA's."""
     target: Annotated[str | None, option("NAME", "High_Cheekbones")] = None
     """Custom split: the attribute to predict."""
     guiding: Annotated[str | None, option("P,Q")] = None

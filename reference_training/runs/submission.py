@@ -1,21 +1,31 @@
 """Describing finished runs for the leaderboard."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from multiceleba._util.errors import UserError
+from multiceleba._util.names import listed
 from multiceleba._util.user_files import without_folder
 from multiceleba.benchmark.record import Record
+from reference_training.engine.rules import RULES
 from reference_training.networks.factories import factory_of, public_name
 from reference_training.networks.identity import LOCAL_NETWORK
 from reference_training.runs.folder import RunFolder
 from reference_training.runs.record import AUGMENTATION, METHOD_FILE, PATCHES
 
+_OF_A_SWEEP = re.compile(r".+-[0-9a-f]{12}-seed\d+")
 
-def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, Any], list[Path]]:
-    """The fields of an entry's description that runs know, and their test predictions."""
+
+def describe_runs(
+    paths: Sequence[Path], benchmark: Record, chosen_by: str | None = None
+) -> tuple[dict[str, Any], list[Path]]:
+    """The fields of an entry's description that runs know, and their test predictions.
+
+    `chosen_by` is the rule or metric by which a sweep chose their settings.
+    """
     folders = [RunFolder(path) for path in paths]
     records = [folder.read_record() for folder in folders]
     first, settings = records[0], dict(records[0].settings)
@@ -40,12 +50,17 @@ def describe_runs(paths: Sequence[Path], benchmark: Record) -> tuple[dict[str, A
     )
     is_ours = not (factory.is_users or {METHOD_FILE, PATCHES, AUGMENTATION} & first.input_hashes.keys())
     rule = settings["select"]
+    if chosen_by is None:  # A sweep cannot choose by `last`, and its runs do not say what it took instead.
+        is_swept = rule == "last" and _OF_A_SWEEP.fullmatch(paths[0].resolve().name)
+        chosen_by = benchmark.metric if is_swept else rule
+    selects_with_labels = any(
+        name not in RULES or RULES[name].reads_bias_labels for name in (rule, chosen_by)
+    )
     releases = dict.fromkeys(versions["multiceleba"] for versions in (*first.begun_with, first.versions))
     described = {
         "method": first.method,
-        "bias_labels": tuple(settings["biases"].split(","))
-        if first.uses_bias_labels or first.trains_on_validation
-        else (),
+        "bias_labels": tuple(listed(settings["biases"])) if first.uses_bias_labels else (),
+        "validation_labels": first.trains_on_validation or selects_with_labels,
         "backbone": settings["model"],
         "pretraining": None if is_private else pretraining.format(settings["model"]),
         "resolution": settings["resolution"] or benchmark.preprocessing.size,

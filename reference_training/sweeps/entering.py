@@ -16,6 +16,7 @@ from multiceleba._util.files import from_json, read_limited
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.board.entries import Description, ranking_split, read_entry, write_entry
 from multiceleba.predictions.matching import match_predictions
+from reference_training import methods
 from reference_training.runs.submission import describe_runs
 from reference_training.sweeps.search import Outcome
 
@@ -58,7 +59,10 @@ def enter(outcome: Outcome, entries: Path, benchmark: Benchmark, request: Reques
 
 def _describe(outcome: Outcome, benchmark: Benchmark, request: Request) -> tuple[Description, list[Path]]:
     variant, record = outcome.variant, benchmark.record
-    known, files = describe_runs([job.folder.path for job in outcome.runs], record)
+    rule = outcome.runs[0].folder.read_record().settings["select"]
+    if rule == "last" and outcome.tried > 1:
+        rule = methods.find(variant.method).judged_by or record.metric
+    known, files = describe_runs([job.folder.path for job in outcome.runs], record, chosen_by=rule)
     file = variant.method.endswith(".py") and str(Path(variant.method).resolve())  # Classes may share a name.
     asked = msgspec.json.encode([variant.name, file, record.name, request], order="sorted")
     known["settings"]["sweep"] = hashlib.sha256(asked).hexdigest()[:8]
@@ -79,6 +83,9 @@ def _is_own(folder: Path, description: Description) -> bool:
         return stored.settings["sweep"] == description.settings["sweep"]
     # The first release's sweeps left no mark but their notes.
     alike = replace(stored, settings=description.settings | stored.settings, code=description.code)
+    alike = replace(
+        alike, bias_labels=description.bias_labels, validation_labels=description.validation_labels
+    )
     return replace(alike, format_version=description.format_version) == description
 
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from multiceleba.board import paper
+from multiceleba.board.folders import entries_in
 from multiceleba.board.ranking import rank
 from multiceleba.predictions.writing import predictions_csv
 from reference_training import train
@@ -18,56 +20,56 @@ HOSTILE = '<img src=x onerror="window.hacked=1"> | **b** [l](http://x.test) \x1b
 BOARD = Path("benchmarks", "leaderboard", "toy")
 
 
-@pytest.fixture
-def board(cli, toy_root):
-    return lambda *arguments: cli("leaderboard", *arguments, "--root", toy_root, "--benchmark", "toy")
-
-
-@pytest.fixture
-def add(board, toy):
-    test = toy.split("test")
-
-    def added(name, accuracy=0.8, runs=None, **described):
-        rng = np.random.default_rng(list(name.encode()))
-        runs = runs or [
-            np.where(rng.random(len(test)) < accuracy, test.targets, 1 - test.targets) for _ in range(3)
-        ]
-        files = [Path(f"{seed}.csv") for seed in range(len(runs))]
-        for file, run in zip(files, runs, strict=True):
-            file.write_bytes(predictions_csv(test, run))
-        fields = {
-            "method": name,
-            "bias-labels": "gender,age",
-            "backbone": "ResNet-18",
-            "pretraining": "ImageNet",
-        }
-        fields |= {"resolution": 224, "selection": "validation worst", "code": "on request"} | described
-        board(
-            "add", *files, "--name", name, *(f"--{flag}={value}" for flag, value in fields.items() if value)
-        )
-        return runs
-
-    return added
-
-
 def edit(name, **changes):
     path = BOARD / name / "entry.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def ranked_on(benchmark):
+    return rank(entries_in(BOARD), [], benchmark)
+
+
 def test_tracks_ranks_and_ties(add, toy):
     for name, accuracy in {"weak": 0.6, "best": 0.85, "close": 0.845}.items():
         add(name, accuracy)
-    add("blind", **{"bias-labels": "none"})
+    add("unsaid", **{"bias-labels": "none"})
+    add("blind", **{"bias-labels": "none", "validation-labels": "no"})
     add("large", backbone="vit")
     add("scratch", 0.5, pretraining="none")
-    tracks = rank(BOARD, toy).tracks
-    assert {track: [s.entry.name for s in standings][-1] for track, standings in tracks.items()} == {
-        "The paper's backbone (resnet18, pretraining: ImageNet), with bias labels": "weak",
-        "The paper's backbone (resnet18, pretraining: ImageNet), without bias labels": "blind",
-        "Any other backbone, with bias labels": "scratch",
-    }
+    add("head", features=True)
+    tracks = ranked_on(toy).tracks
+    assert [(str(track), standings[-1].entry.name) for track, standings in tracks.items()] == [
+        ("The paper's backbone, bias labels in training", "weak"),
+        ("The paper's backbone, bias labels on validation only", "unsaid"),
+        ("The paper's backbone, no bias labels", "blind"),
+        ("Any other backbone, bias labels in training", "scratch"),
+        ("Cached features, bias labels in training", "head"),
+    ]
     assert [standing.ties_with_leader for standing in next(iter(tracks.values()))] == [False, True, False]
+
+
+def test_the_ending_of_out_chooses_the_form(add, board, toy):
+    with pytest.raises(SystemExit, match="no ranked entry"):
+        board("show", "--out", "t.tex")
+    add("entry", method="=A1 & b_c")
+    add("blind", 0.6, **{"bias-labels": "none", "validation-labels": "no"})
+    for name, start in {
+        "t.tex": b"% Needs",
+        "t.txt": b"Leaderboard",
+        "t.md": b"# ",
+        "t.pdf": b"%PDF",
+    }.items():
+        board("show", "--out", name)
+        assert Path(name).read_bytes().startswith(start)
+    assert r"1 & =A1 \& b\_c & $" in Path("t.tex").read_text("utf-8")
+    board("show", "--out", "t.csv")
+    read = pd.read_csv("t.csv")
+    assert list(read.labels) == ["bias labels in training", "no bias labels"]
+    assert list(read.method) == ["'=A1 & b_c", "blind"]
+    assert list(read.unbiased) == pytest.approx([s.report["unbiased"] for s in ranked_on(toy).standings])
+    with pytest.raises(SystemExit, match=r"t\.docx names no format"):
+        board("show", "--out", "t.docx")
+    assert not Path("t.docx").exists()
 
 
 def test_check_recomputes_the_score(add, board, toy):
@@ -101,7 +103,7 @@ def test_a_broken_rule_fails_the_check_and_is_not_ranked(add, board, toy, spoil,
     spoil(toy)
     with pytest.raises(SystemExit, match="refused 1 folder"):
         board("check")
-    ranked = rank(BOARD, toy)
+    ranked = ranked_on(toy)
     assert reason in ranked.refused["entry"]
     assert [standing.entry.name for track in ranked.tracks.values() for standing in track] == ["fine"]
 
@@ -126,8 +128,8 @@ def test_run_folders_describe_themselves(board, toy_root):
     folders = [train("dfr-val", "quick", seed=seed, **small).folder for seed in (4, 5, 6)]
     board("add", *folders, "--name", "dfr")
     entry = json.loads((BOARD / "dfr/entry.json").read_text())
-    assert (entry["seeds"], entry["bias_labels"], entry["resolution"]) == ([4, 5, 6], ["gender", "age"], 8)
-    assert "dfr-val (trains on validation)" in board("show")
+    assert (entry["seeds"], entry["bias_labels"], entry["resolution"]) == ([4, 5, 6], [], 8)
+    assert re.search(r"on validation only\n.*dfr-val \(mlp, trains on validation\)", board("show"), re.DOTALL)
     other = train("dfr-val", "quick", seed=7, **small | {"steps": 2}).folder
     with pytest.raises(SystemExit, match="differ in more than the seed: steps 9 against 2"):
         board("add", *folders, other, "--name", "mixed")
@@ -162,7 +164,11 @@ def test_the_page_in_a_browser(add, board):
             track.get_by_role("button", name="indist").click()
             assert ranks.all_inner_texts() == order
         dots = [dot.bounding_box()["x"] for dot in page.locator("g.first circle").all()]
-        assert dots[0] > dots[1] > dots[2]
+        assert dots[0] < dots[1] < dots[2]  # They moved with their rows.
+        for width in (360, 1400):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+            assert track.locator("tbody td").nth(2).bounding_box()["x"] < width - 70  # The score is in view.
 
 
 def test_the_papers_figures_stand_apart_and_only_beside_its_benchmark(official_root, cli, board):
@@ -177,17 +183,3 @@ def test_the_papers_rows_add_up_except_where_noted():
     for method, _, *cells in map(str.split, text.strip().splitlines()):
         unbiased, *groups = (float(cell.partition("±")[0]) for cell in cells[:5])
         assert abs(np.mean(groups) - unbiased) < 0.11 or f"{method}'s" in note
-
-
-@pytest.mark.parametrize("options", [[], ["--select-on-test"]])
-def test_the_shipped_digit_entries_pass_the_check(real_data, cli, options):
-    cli("build", "--benchmark", "multi-color-mnist", "--source", real_data, "--labels-only", *options)
-    name = "multi-color-mnist" + "-on-test" * len(options)
-    entries = Path(__file__).parents[2] / "benchmarks" / "leaderboard" / name
-    assert cli("leaderboard", "check", "--benchmark", name, "--entries", entries).count(" ok ") == 10
-
-
-def test_the_shipped_entries_pass_the_check(sample_root, cli):
-    shipped = Path(__file__).parents[2] / "benchmarks" / "leaderboard" / "multiceleba-partial"
-    printed = cli("leaderboard", "check", "--root", sample_root, "--entries", shipped)
-    assert printed.count(" ok ") == len(list(shipped.iterdir()))

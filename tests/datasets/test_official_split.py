@@ -3,7 +3,6 @@
 import hashlib
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,7 +88,7 @@ def test_the_sample_weights_indist_by_the_full_training_set(sample_root, expecte
     assert "partial" in str(report)
 
 
-def test_the_shipped_list_of_ids_rebuilds_the_sample(sample_root, real_celeba, cli):
-    ids = Path(__file__).parents[2] / "benchmarks" / "sample-ids.txt"
+@pytest.mark.parametrize("ids", ["sample", "benchmarks/sample-ids.txt"])
+def test_the_shipped_list_of_ids_rebuilds_the_sample(sample_root, real_celeba, cli, ids):
     cli("build", "--source", real_celeba, "--labels-only", "--ids", ids)
     assert store.load().record.fingerprint == store.load(root=sample_root).record.fingerprint

@@ -1,0 +1,60 @@
+"""Where entries lie: a user's own under the current folder, and those that ship with the package."""
+
+from pathlib import Path
+
+from multiceleba._util.errors import UserError
+from multiceleba._util.names import OFFICIAL, fold
+from multiceleba.benchmark.benchmark import Benchmark
+from multiceleba.benchmark.record import Record
+from multiceleba.board.entries import Entry, is_entry, read_description, read_entry
+from multiceleba.board.tracks import PAPERS, track_of
+
+SHIPPED = Path(__file__).with_name("shipped")
+
+
+def default_folder(record: Record) -> Path:
+    return Path("benchmarks", "leaderboard", record.folder_name)
+
+
+def entries_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
+
+
+def shipped_for(record: Record) -> list[Path]:
+    """Those made on the same images, labels and biases, whatever this copy of the benchmark is called."""
+    described = {path: read_description(path) for board in entries_in(SHIPPED) for path in entries_in(board)}
+    return [
+        path
+        for path, description in described.items()
+        if description.fingerprint == record.fingerprint and description.is_scored_as(record)
+    ]
+
+
+def find_entry(name: Path, benchmark: Benchmark) -> Entry:
+    """From an entry's folder, or else the shipped entry with this name or method."""
+    if not is_entry(name):
+        name = _shipped_named(str(name), benchmark.record)
+    try:
+        return read_entry(name, benchmark)
+    except UserError as error:
+        raise UserError(f"Cannot use the entry {name}. {error}") from None
+
+
+def _shipped_named(name: str, record: Record) -> Path:
+    described = {path: read_description(path) for path in shipped_for(record)}
+    if not described:
+        sample = " Those of MultiCelebA are for its sample: `multiceleba build --ids sample`."
+        raise UserError(
+            f"{name} does not exist, and no entry is shipped for {record.title}."
+            + (sample if record.name == OFFICIAL else "")
+        )
+    of_method = [path for path, description in described.items() if fold(description.method) == fold(name)]
+    found = (
+        [path for path in described if fold(path.name) == fold(name)]
+        or [path for path in of_method if track_of(described[path], record).network == PAPERS]
+        or of_method
+    )
+    if len(found) == 1:
+        return found[0]
+    problem = "fits several shipped entries" if found else "is neither a file nor a shipped entry"
+    raise UserError(f"{name} {problem}. Name one of: {', '.join(path.name for path in found or described)}.")

@@ -1,0 +1,78 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from multiceleba.board.entries import Description
+from multiceleba.board.tracks import FEATURES, NONE, TRAINING, VALIDATION, track_of
+from reference_training import train
+
+SMALL = {"model": "mlp", "resolution": 8, "steps": 2}
+LAST = {"selection": "last step", "settings": {"select": "last"}}
+ACCURACY = {"selection": "best validation accuracy", "settings": {"select": "accuracy"}}
+FITTED = {"trains_on_validation": True, "bias_labels": ("gender",), **LAST}
+
+
+@pytest.fixture(autouse=True)
+def _seeds_may_agree(monkeypatch):
+    """After so few steps, every seed may predict one class."""
+    monkeypatch.setattr("multiceleba.board.entries.combinations", lambda *_: ())
+
+
+def of_version_1(**fields):
+    usual = {"method": "m", "bias_labels": (), "backbone": "b", "pretraining": "none", "resolution": 8}
+    usual |= {"selection": "validation", "code": "c", "fingerprint": "", "seeds": (0, 1, 2)}
+    return Description(**usual | fields, format_version=1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "labels"),
+    [
+        ({}, VALIDATION),
+        ({"selection": "last step"}, VALIDATION),  # made by hand
+        ({"selection": "best validation worst", "settings": {"select": "worst"}}, VALIDATION),
+        (LAST, NONE),
+        (LAST | {"notes": "The best on validation of 1 setting."}, NONE),
+        (LAST | {"notes": "The best on validation of 2 settings."}, VALIDATION),
+        (LAST | {"selection": "the rate by validation's worst"}, VALIDATION),
+        (LAST | {"trains_on_validation": True}, VALIDATION),
+        (LAST | {"bias_labels": ("gender",)}, TRAINING),
+        (ACCURACY | {"notes": "The best on validation of 2 settings."}, NONE),
+        (FITTED | {"method": "dfr-val"}, VALIDATION),
+        (FITTED | {"method": "mine"}, TRAINING),
+    ],
+)
+def test_an_earlier_entry_has_no_labels_only_if_it_shows_so(toy, fields, labels):
+    assert track_of(of_version_1(**fields), toy.record).labels == labels
+
+
+def test_cached_features_are_apart_from_the_same_backbone_trained(toy):
+    head = of_version_1(backbone="resnet18", pretraining="ImageNet", settings={"features": True})
+    assert track_of(head, toy.record).network == FEATURES
+
+
+@pytest.mark.parametrize(
+    ("method", "rule", "labels"),
+    [("erm", "indist", VALIDATION), ("erm", "worst-class", NONE), ("upweighting", "last", TRAINING)],
+)
+def test_runs_get_the_track_of_what_they_used_and_cannot_claim_less(board, toy_root, method, rule, labels):
+    settings = SMALL | {"select": rule, "root": toy_root, "benchmark": "toy"}
+    runs = [train(method, "quick", seed=seed, **settings).folder for seed in range(3)]
+    assert board("add", *runs, "--name", "a").endswith(f"{labels}\n")
+    if labels == NONE:
+        assert board("add", *runs, "--name", "b", "--validation-labels", "yes").endswith(f"{VALIDATION}\n")
+    else:
+        with pytest.raises(SystemExit, match="bias labels, so leave out"):
+            board("add", *runs, "--name", "b", "--bias-labels", "none", "--validation-labels", "no")
+
+
+@pytest.mark.usefixtures("jobs_run")
+@pytest.mark.parametrize(("trials", "had_labels"), [(1, False), (2, True)])
+def test_a_sweep_that_chose_among_last_steps_had_validations_labels(cli, board, toy_root, trials, had_labels):
+    place = ("--root", toy_root, "--benchmark", "toy", "--entries", "entries", "--preset", "quick")
+    fixed = [f"{name}={value}" for name, value in SMALL.items()]
+    cli("sweep", *place, "--methods", "erm", "--trials", trials, "--set", *fixed)
+    assert json.loads(Path("entries/erm-quick/entry.json").read_text())["validation_labels"] is had_labels
+    winner = next(Path("runs").rglob("*-seed2"))
+    runs = winner.parent.glob(f"{winner.name[:-1]}?")
+    assert board("add", *runs, "--name", "again").endswith(f"{VALIDATION}\n")
