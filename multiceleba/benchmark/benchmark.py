@@ -170,7 +170,8 @@ class Split:
 
     @cached_property
     def images(self) -> Images:
-        return open_images(self.benchmark.record.images, self.rows)
+        record = self.benchmark.record
+        return open_images(record.images, self.rows, record.preprocessing.grey_range)
 
     @cached_property
     def images_digest(self) -> str:

@@ -52,6 +52,8 @@ class Preprocessing:
     """How it becomes square: by keeping the centre, by adding borders, or by stretching."""
     zoom: float = 1.0
     """Resize to this many times `size`, and keep the centre. Random crops in training use it all."""
+    grey_range: tuple[float, float] | None = None
+    """Black and white in grey images of more than 8 bits. None takes each image's own extremes."""
 
 
 def preprocessing_of_version_1(fields: dict[str, Any]) -> dict[str, Any]:

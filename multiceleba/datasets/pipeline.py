@@ -19,7 +19,8 @@ from multiceleba.datasets import overlap
 from multiceleba.datasets.biases import choose_biases
 from multiceleba.datasets.data_set import DataSet
 from multiceleba.datasets.request import BuildRequest
-from multiceleba.sources.images import FoundImages, ImageSource, open_images
+from multiceleba.sources.grey_range import shared_grey_range
+from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource, open_images
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,9 @@ def to_benchmark(
     if not request.labels_only:
         table, images = _with_places(table, find_images(), data_set.image_size)
         record = replace(record, images=images)
+        if record.data_set is None:
+            grey_range = shared_grey_range(ImageFiles(images, table[table["available"]]))
+            record = replace(record, preprocessing=replace(record.preprocessing, grey_range=grey_range))
     table = _with_validation(table, record).drop(columns=overlap.CONTENT_COLUMN, errors="ignore")
     return Benchmark.assemble(record, table.sort_index(kind="stable"))
 

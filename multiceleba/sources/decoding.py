@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from multiceleba._util.errors import UserError
+from multiceleba.sources.deep_grey import GreyRange, in_8_bits, is_deep, values_of
 from multiceleba.sources.plain_jpeg import plain_jpeg_pixels
 
 _PILLOWS_ERRORS = (OSError, EOFError, SyntaxError, ValueError, TypeError, IndexError, struct.error)
@@ -26,23 +27,28 @@ _TURNS = {
 }
 
 
-def decode_pixels(data: bytes, origin: str, at_least: int | None = None) -> np.ndarray:
+def decode_pixels(
+    data: bytes, origin: str, at_least: int | None = None, grey_range: GreyRange | None = None
+) -> np.ndarray:
     """`decode_image`'s pixels, shaped (height, width, 3), and sooner for a plain JPEG."""
     pixels = plain_jpeg_pixels(data, at_least)
-    return np.asarray(decode_image(data, origin, at_least)) if pixels is None else pixels
+    return np.asarray(decode_image(data, origin, at_least, grey_range)) if pixels is None else pixels
 
 
-def decode_image(data: bytes, origin: str, at_least: int | None = None) -> Image.Image:
+def decode_image(
+    data: bytes, origin: str, at_least: int | None = None, grey_range: GreyRange | None = None
+) -> Image.Image:
     """An RGB image with no tags left to apply. `origin` names the file in errors.
 
     With `at_least`, a large JPEG may come back smaller, with no side below that. This is much faster.
+    Grey of more than 8 bits is scaled by `grey_range`, or else by the image's own lowest and highest value.
     """
     with _opened(data, origin) as file:
         reduced = file.draft(None, (at_least, at_least)) if at_least else None
         file.load()
         if file.format == "PNG" and file.mode in ("L", "RGB") and "transparency" in file.info:
             file.info["transparency"] = _key_in_8_bits(file.info["transparency"], data[_PNG_BIT_DEPTH])
-        image = _in_srgb_on_white(file)
+        image = _in_srgb_on_white(in_8_bits(file, grey_range, origin) if is_deep(file) else file)
         if reduced and reduced[1][2:] != image.size:  # The last row and column reach beyond the picture.
             image = image.resize(image.size, Image.Resampling.LANCZOS, reduced[1])
         if (turn := _turn(file)) is not None:  # Asked after loading, which turns a TIFF by itself.
@@ -58,12 +64,16 @@ def is_shown_as_stored(data: bytes, origin: str) -> bool:
         return is_opaque and _turn(file) is None and not _to_srgb(file.info.get("icc_profile"), file.mode)
 
 
+def deep_values(data: bytes) -> np.ndarray | None:
+    """Those of a grey image of more than 8 bits, before scaling. None for any other image."""
+    with _opened(data, "The image") as file:
+        return values_of(file) if is_deep(file) else None
+
+
 @contextmanager
 def _opened(data: bytes, origin: str) -> Iterator[Image.Image]:
     try:
         file = Image.open(io.BytesIO(data))
-        if file.mode.startswith(("I", "F")):  # Pillow would clip it to white.
-            raise UserError(f"{origin} has more than 8 bits a pixel. Rescale such images to 8 bits.")
         if getattr(file, "is_animated", False) and file.format not in _FIRST_FRAME_IS_THE_PICTURE:
             raise UserError(f"{origin} has several frames or pages. Save the one you mean as its own file.")
         yield file

@@ -11,7 +11,7 @@ from PIL import Image
 from tqdm.contrib.concurrent import thread_map
 
 from multiceleba._util.errors import UserError
-from multiceleba.sources.decoding import decode_image
+from multiceleba.sources.decoding import decode_image, deep_values
 from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource
 
 _PER_TASK = 64
@@ -65,7 +65,8 @@ def _stored_pixels(data: bytes) -> bytes:
 
 
 def _shown_pixels(data: bytes) -> bytes:
-    return _with_size(decode_image(data, ""))
+    values = deep_values(data)  # Scaled, a brighter scan would look like a copy.
+    return _with_size(decode_image(data, "")) if values is None else values.astype(float).tobytes()
 
 
 def _with_size(image: Image.Image) -> bytes:

@@ -21,6 +21,7 @@ from PIL import Image
 
 from multiceleba._util.errors import UserError
 from multiceleba.sources.decoding import decode_image, decode_pixels
+from multiceleba.sources.deep_grey import GreyRange
 
 ZIP_COLUMNS = ["zip_offset", "zip_size", "zip_crc"]
 ARRAY_COLUMN = "array_row"
@@ -66,8 +67,11 @@ def index_folder(folder: Path, ids: Iterable[str]) -> FoundImages:
 class ImageFiles:
     """The images of some rows of a table. It holds no open file, so threads and workers can share it."""
 
-    def __init__(self, source: ImageSource | None, rows: pd.DataFrame) -> None:
+    def __init__(
+        self, source: ImageSource | None, rows: pd.DataFrame, grey_range: GreyRange | None = None
+    ) -> None:
         self._source, self._size = source, source.size if source else None
+        self._grey_range = grey_range
         self._ids = rows["image_id"].to_numpy(dtype=str)
         self._in_zip = rows[ZIP_COLUMNS].to_numpy() if ZIP_COLUMNS[0] in rows else None
         self._file_sizes = rows[FILE_COLUMN].to_numpy() if FILE_COLUMN in rows else None
@@ -106,24 +110,25 @@ class ImageFiles:
         )
 
     def __getitem__(self, row: int) -> Image.Image:
-        image = decode_image(self.encoded(row), self._origin(row))
+        image = decode_image(self.encoded(row), self.origin(row), grey_range=self._grey_range)
         self._check_size(row, image.size)
         return image
 
     def decode(self, row: int, at_least: int | None = None) -> np.ndarray:
         """Images that must have one size are never reduced, so that it can be checked."""
-        pixels = decode_pixels(self.encoded(row), self._origin(row), None if self._size else at_least)
+        at_least = None if self._size else at_least
+        pixels = decode_pixels(self.encoded(row), self.origin(row), at_least, self._grey_range)
         self._check_size(row, pixels.shape[1::-1])
         return pixels
 
-    def _origin(self, row: int) -> str:
+    def origin(self, row: int) -> str:
         assert self._source is not None
         return f"{self._ids[row]} in {self._source.path}"
 
     def _check_size(self, row: int, size: tuple[int, ...]) -> None:
         if self._size not in (None, size):
             raise UserError(
-                f"{self._origin(row)} is {size} pixels, not {self._size}. "
+                f"{self.origin(row)} is {size} pixels, not {self._size}. "
                 "Use the data set's own images, neither resized nor cropped."
             )
 
@@ -165,8 +170,12 @@ class ImageArray:
 Images = ImageFiles | ImageArray
 
 
-def open_images(source: ImageSource | None, rows: pd.DataFrame) -> Images:
-    return ImageArray(source, rows) if source and ARRAY_COLUMN in rows else ImageFiles(source, rows)
+def open_images(
+    source: ImageSource | None, rows: pd.DataFrame, grey_range: GreyRange | None = None
+) -> Images:
+    return (
+        ImageArray(source, rows) if source and ARRAY_COLUMN in rows else ImageFiles(source, rows, grey_range)
+    )
 
 
 def array_name(pixels: np.ndarray) -> str:

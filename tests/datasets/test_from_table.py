@@ -189,9 +189,3 @@ def test_another_table_of_the_same_name_replaces_nothing(table, cli, cli_error):
     assert "Give this one a --name" in cli_error(
         "build", "--table", "images/shapes.csv", "--biases", "colour"
     )
-
-
-def test_deep_images_are_refused_and_not_clipped(table, cli_error):
-    Image.fromarray(np.arange(0, 65536, 256, dtype=np.uint16).reshape(16, 16)).save("images/circle/0.png")
-    table.to_csv("shapes.csv", index=False)
-    assert "more than 8 bits" in cli_error("build", "--table", "shapes.csv", "--biases", "colour")

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from multiceleba import UserError
-from multiceleba.sources.decoding import decode_image, is_shown_as_stored
+from multiceleba.sources.decoding import decode_image, decode_pixels, is_shown_as_stored
+from multiceleba.sources.plain_jpeg import plain_jpeg_pixels
 
 BLOCKS = np.kron(np.arange(6).reshape(2, 3, 1) * 40 + 20, np.ones((16, 16, 3))).astype(np.uint8)
 # How a camera stores the upright picture, by the tag's definition: where its first row and column lie.
@@ -119,5 +120,31 @@ def test_what_cannot_be_shown_is_refused():
     for data in (b"", b"text", saved(Image.fromarray(BLOCKS))[:70]):
         with pytest.raises(UserError, match="x cannot be decoded"):
             shown(data)
-    with pytest.raises(UserError, match="more than 8 bits"):
-        shown(saved(Image.new("I;16", (2, 2), 300)))
+
+
+def photo(mode="RGB", **options):
+    pixels = np.random.default_rng(0).integers(256, size=(37, 51, 3), dtype=np.uint8)
+    return saved(Image.fromarray(pixels).convert(mode), "JPEG", **options)
+
+
+def test_the_quick_decoder_takes_only_plain_jpegs_and_agrees_with_pillow():
+    tags = Image.Exif()
+    tags[274] = 6
+    plain = [photo(subsampling=kind) for kind in range(3)] + [photo("L"), photo(progressive=True)]
+    for data in plain:
+        assert np.array_equal(plain_jpeg_pixels(data, None), Image.open(io.BytesIO(data)).convert("RGB"))
+        assert decode_pixels(data, "x", at_least=18).shape == (19, 26, 3)
+    previews = saved(Image.fromarray(BLOCKS), "MPO", save_all=True, append_images=[Image.new("RGB", (8, 8))])
+    for data in (photo(exif=tags), photo(icc_profile=b"any"), photo("CMYK"), photo(keep_rgb=True), previews):
+        assert plain_jpeg_pixels(data, None) is None
+        assert np.array_equal(decode_pixels(data, "x"), shown(data))
+
+
+def test_the_quick_decoder_refuses_what_pillow_does(monkeypatch):
+    whole = photo()
+    for length in range(0, len(whole) - 8, 29):
+        with pytest.raises(UserError, match="x cannot be decoded"):
+            decode_pixels(whole[:length], "x")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(UserError, match=r"x cannot be decoded.*exceeds limit"):
+        decode_pixels(whole, "x")
