@@ -16,6 +16,7 @@ COMMANDS = {
     "sweep": "tune methods on validation and repeat them over seeds, here or on Slurm",
     "predict": "apply a run to a split, another benchmark or new images",
     "evaluate": "score runs or prediction files",
+    "inspect": "see what a model leans on, and its worst slices and mistakes, on one page",
     "leaderboard": "add, check and show entries",
     "export": "write a benchmark for other tools, or a contact sheet",
 }

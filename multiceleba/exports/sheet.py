@@ -7,7 +7,7 @@ from PIL import Image
 
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.groups import UNKNOWN
-from multiceleba.loading.squares import Squarer, zoomed_in
+from multiceleba.loading.thumbnails import thumbnail
 from multiceleba.reports.plots import image_rows_png
 
 _PER_CELL = 8
@@ -29,15 +29,7 @@ def write(splits: list[Split], folder: Path) -> None:
         for cell, label in titles.items():
             strip = Image.new("RGB", (_PER_CELL * _SIDE, _SIDE), "white")
             for place, row in enumerate(rng.permutation(np.flatnonzero(split.cells == cell))[:_PER_CELL]):
-                strip.paste(_thumbnail(split, row), (place * _SIDE, 0))
+                strip.paste(thumbnail(split, row, _SIDE), (place * _SIDE, 0))
             rows[label] = np.asarray(strip)
         title = f"{split.benchmark.record.title}, {split.name} split"
         (folder / f"{split.name}.png").write_bytes(image_rows_png(rows, title))
-
-
-def _thumbnail(split: Split, row: int) -> Image.Image:
-    square = Squarer(split.benchmark.record.preprocessing, _SIDE)
-    pixels = square(split.images.decode(row, square.least_side))
-    return Image.fromarray(zoomed_in(pixels[None], _SIDE)[0]).resize(
-        (_SIDE, _SIDE), Image.Resampling.BILINEAR
-    )

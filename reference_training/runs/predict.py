@@ -112,11 +112,13 @@ def _class_names(target: Attribute) -> list[str]:
     return [value.removeprefix(f"{target.original_name}=") for value in target.values]
 
 
-def _logits(model: Classifier, split: Split, record: RunRecord, device: str | None) -> np.ndarray:
-    """Precision, memory layout and batches are the run's, since each changes the last digits."""
+def prepare(model: Classifier, split: Split, record: RunRecord, device: str | None) -> BatchSource:
+    """Place the model, and open the split's images as it takes them.
+
+    Precision and memory layout are the run's, since each changes the last digits.
+    """
     precision: Precision = record.settings["precision"] if "bfloat16" in record.hardware else "float32"
     hardware = Hardware.choose(device, precision, False, 0)
-    batch_size = record.settings["batch_size"] // record.world_size
     model.mixed_precision = hardware.bfloat16
     model.place(hardware.device)
 
@@ -126,14 +128,19 @@ def _logits(model: Classifier, split: Split, record: RunRecord, device: str | No
     prepared = replace(
         split, benchmark=replace(benchmark, record=replace(benchmark.record, preprocessing=rule))
     )
-    inputs = BatchSource(prepared, None, hardware.device, cached=False, channels_last=True)
+    return BatchSource(prepared, None, hardware.device, cached=False, channels_last=True)
+
+
+def _logits(model: Classifier, split: Split, record: RunRecord, device: str | None) -> np.ndarray:
+    inputs = prepare(model, split, record, device)
+    batch_size = record.settings["batch_size"] // record.world_size  # It too changes the last digits.
     with tqdm(desc="predicting", total=math.ceil(len(split) / batch_size), delay=2, disable=None) as bar:
 
         def count(*_: Any) -> None:
             bar.update()
 
         with model.register_forward_hook(count):
-            return Examples(prepared, inputs, batch_size, with_bias_labels=False).outputs(model).cpu().numpy()
+            return Examples(split, inputs, batch_size, with_bias_labels=False).outputs(model).cpu().numpy()
 
 
 def _for_other_images(rule: Preprocessing, split: Split) -> Preprocessing:

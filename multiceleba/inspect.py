@@ -1,0 +1,96 @@
+"""`multiceleba inspect`"""
+
+import logging
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from multiceleba._util import cli
+from multiceleba._util.errors import UserError, printable
+
+if TYPE_CHECKING:
+    from multiceleba.benchmark.benchmark import Split
+    from multiceleba.inspection.gallery import Saliency
+
+log = logging.getLogger("multiceleba.inspect")
+
+
+def inspect(
+    path: Annotated[Path, cli.option("RUN_OR_FILE")],
+    /,
+    out: Annotated[Path | None, cli.option("DIR", "inspections/NAME")] = None,
+    split: Annotated[str, cli.option("{train,val,test}")] = "test",
+    biases: cli.Biases = None,
+    json: cli.Json = False,
+    no_gallery: bool = False,
+    no_saliency: bool = False,
+    model: Annotated[str | None, cli.option("FILE.py:FUNCTION", "none")] = None,
+    device: Annotated[str | None, cli.option("NAME", "a GPU if there is one")] = None,
+    benchmark: cli.RunsBenchmark = None,
+    root: cli.Root = None,
+) -> None:
+    """Show on one page what a model leans on, where it is worst, and its most confident mistakes.
+
+    Args:
+        path: A run's folder, or a table with `image_id` and `prediction`.
+        out: The folder to write inspection.html in, or a file ending in .html.
+        split: The split that was predicted.
+        no_gallery: Leave out all single images and their labels, so that the page can be shared.
+        no_saliency: Leave out a run's saliency maps, which take most of the time.
+        model: For the saliency maps of a run on your own network: the function that it was trained with.
+        device: Where to compute the saliency maps, such as cpu or cuda:1.
+    """
+    from multiceleba._util.files import to_json, write_atomically
+    from multiceleba.inspection.findings import Findings
+    from multiceleba.inspection.gallery import make_gallery
+    from multiceleba.inspection.page import format_html
+    from multiceleba.predictions.matching import match_with_scores
+    from multiceleba.predictions.run_folders import split_to_score
+
+    if model and not path.is_dir():
+        raise UserError(f"--model goes with a run's folder, and {path} is none. Leave it out.")
+    inspected = split_to_score([path], split, benchmark, biases, root).scorable
+    predictions = match_with_scores(path, inspected)
+    findings, gallery = Findings.of(inspected, predictions.classes), None
+    if not no_gallery:
+        saliency = "" if no_saliency else _saliency(path, inspected, model, device)
+        gallery = make_gallery(inspected, predictions, findings.shown_cells, saliency)
+        if gallery.lacks and path.is_dir():
+            log.warning("%s", gallery.lacks)
+    name = path.resolve().name if path.is_dir() else Path(path.parent.name, path.name).as_posix()
+    out = out or Path("inspections", re.sub(r"\W+", "-", name).strip("-"))
+    page = out if out.suffix.lower() == ".html" else out / "inspection.html"
+    write_atomically(page, format_html(name, findings, gallery).encode())
+    is_local = gallery and inspected.benchmark.record.provenance.is_celeba
+    wrote = f"Wrote {page}" + (". It shows CelebA's data: keep it on this machine." if is_local else "")
+    if json:
+        log.info("%s", wrote)
+        print(to_json(findings.to_dict() | {"page": str(page)}).decode(), end="")
+    else:
+        print(findings, printable(wrote), sep="\n")
+
+
+def _saliency(run: Path, split: "Split", model: str | None, device: str | None) -> "Saliency | str":
+    """What makes the maps, or why there are none. The rest of the page is worth having without them."""
+    if not run.is_dir():
+        return "Saliency maps need the network: inspect a run's folder to see them."
+    if not find_spec("captum"):
+        return "Saliency maps need Captum: install this package with its extra `saliency`."
+    from reference_training.runs.saliency import Occluder
+
+    try:
+        return Occluder(run, split, model, device)
+    except UserError as error:
+        if model or device:  # They were asked for.
+            raise
+        return f"No saliency maps are shown. {error}"
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.run("inspect", inspect, arguments)
+
+
+if __name__ == "__main__":
+    main()
