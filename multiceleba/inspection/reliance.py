@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -98,6 +99,8 @@ class _Comparison:
 
     def _candidates(self) -> list[tuple[int, int]]:
         """The pairs whose counts are furthest from what their strata suggest. To bound all is slow."""
+        if len(self.own_values) * len(self.own_classes) <= _CANDIDATES:
+            return list(product(self.own_values, self.own_classes))
         ones, sizes = np.ones(len(self.strata)), np.bincount(self.strata)
         num_values, num_strata = len(self.attribute.values), len(sizes)
         holders = csr_array((ones, (self.values, self.strata)), (num_values, num_strata))

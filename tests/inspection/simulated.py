@@ -8,7 +8,9 @@ from multiceleba.benchmark.record import Attribute, Record
 
 
 def split_of(targets, labels, biases=(), people=None):
-    """The other splits are copies of it."""
+    """The other splits are copies of it. Labels need a named bias, so by default a constant one is added."""
+    if labels and not biases:
+        labels, biases = labels | {"constant": 0 * targets}, ["constant"]
 
     def described(name, column):
         return Attribute(name, name, tuple(f"{name}={value}" for value in range(max(2, column.max() + 1))))

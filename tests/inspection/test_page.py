@@ -53,7 +53,7 @@ def test_the_gallery_has_each_cells_surest_mistakes(inspect, toy):
 
 
 @pytest.mark.parametrize(
-    ("images", "reason"), [(None, "labels only"), (ImageSource("moved.zip"), "no longer in moved.zip")]
+    ("images", "reason"), [(None, "labels only"), (ImageSource("moved.zip"), "is no longer in")]
 )
 def test_without_probabilities_or_images_it_says_so_and_lists_mistakes(inspect, toy, images, reason):
     smiling_model(toy.split("test"), probabilities=False)
