@@ -5,7 +5,7 @@ import math
 import jinja2
 
 from multiceleba.board.ranking import Leaderboard
-from multiceleba.board.tables import ranking, sections, title
+from multiceleba.board.tables import sections, title
 from multiceleba.reports.results import cell_text
 from multiceleba.scoring.estimates import Estimate
 
@@ -20,13 +20,11 @@ def format_html(board: Leaderboard) -> str:
     )
     environment.filters["text"] = cell_text
     template = environment.get_template("page.html")
-    plotted = ranking(board).plotted if board.tracks else []
     return template.render(
         title=title(board),
         record=board.record,
         sections=sections(board),
-        plotted=plotted,
-        ticks=_ticks([standing.report.metrics[name] for standing in board.standings for name in plotted]),
+        ticks=_ticks([standing.report.metrics[board.record.metric] for standing in board.standings]),
     )
 
 

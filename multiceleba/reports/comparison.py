@@ -10,7 +10,7 @@ from multiceleba.reports.plots import STYLE, figure_bytes
 from multiceleba.reports.results import Results, cell_text
 from multiceleba.scoring.estimates import Estimate
 
-_LABEL_LENGTH = 48
+_LABEL_LENGTH = 90
 _INCHES_A_LINE, _INCHES_A_PANEL, _INCHES_A_LETTER = 0.24, 2.6, 0.07
 
 

@@ -163,7 +163,7 @@ def test_the_page_in_a_browser(add, board):
         for order in (["1", "2", "3"], ["3", "2", "1"]):
             track.get_by_role("button", name="indist").click()
             assert ranks.all_inner_texts() == order
-        dots = [dot.bounding_box()["x"] for dot in page.locator("g.first circle").all()]
+        dots = [dot.bounding_box()["x"] for dot in page.locator("g circle").all()]
         assert dots[0] < dots[1] < dots[2]  # They moved with their rows.
         for width in (360, 1400):
             page.set_viewport_size({"width": width, "height": 800})
