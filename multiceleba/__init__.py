@@ -6,9 +6,10 @@ from multiceleba._util.errors import UserError
 
 if TYPE_CHECKING:
     from multiceleba.loading.dataset import MultiCelebA
+    from multiceleba.predictions.arrays import score
 
 __version__ = "0.1.0"
-__all__ = ["MultiCelebA", "UserError"]
+__all__ = ["MultiCelebA", "UserError", "score"]
 
 
 def __getattr__(name: str) -> Any:
@@ -17,4 +18,8 @@ def __getattr__(name: str) -> Any:
         from multiceleba.loading.dataset import MultiCelebA
 
         return MultiCelebA
+    if name == "score":
+        from multiceleba.predictions.arrays import score
+
+        return score
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

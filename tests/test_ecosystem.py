@@ -94,7 +94,9 @@ def test_hugging_face_datasets_loads_the_image_folder(export, monkeypatch):
     loaded = datasets.load_dataset("imagefolder", data_dir="out", cache_dir="cache")
     for theirs, ours in {"train": "train", "validation": "val", "test": "test"}.items():
         data = MultiCelebA(split=ours, benchmark="tiny")
-        assert loaded[theirs].remove_columns("image").to_list() == data.metadata.to_dict("records")
+        assert loaded[theirs].remove_columns("image").to_list() == data.metadata.loc[:, :"cell"].to_dict(
+            "records"
+        )
         assert np.array_equal(loaded[theirs][3]["image"], data[3][0])
 
 

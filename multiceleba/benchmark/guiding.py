@@ -25,7 +25,7 @@ def with_guiding(table: pd.DataFrame, target: Attribute, attribute: Attribute) -
         own = value_counts(table[table["split"] == code], target, attribute)
         counts += own
         used += [SPLITS[code]] * bool(own.any())
-        if (counts.sum(axis=1) >= np.minimum(trained, enough)).all():
+        if counts.any() and (counts.sum(axis=1) >= np.minimum(trained, enough)).all():
             break
     return replace(attribute, guiding=guiding_values(counts), guiding_from=tuple(used))
 

@@ -46,6 +46,8 @@ class Description:
     trains_on_validation: bool = False
     validation_labels: bool | None = None
     """Whether validation's bias labels helped to fit it, or to choose it. Version 1 does not say."""
+    model_labels: Annotated[str, msgspec.Meta(max_length=400)] = ""
+    """If a model filled in unknown bias labels: how many, from which labels, and by which features."""
     notes: Annotated[str, msgspec.Meta(max_length=2000)] = ""
     settings: dict[str, Any] = field(default_factory=dict)
     scored_with: tuple[str, ...] | None = None

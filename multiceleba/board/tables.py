@@ -104,7 +104,9 @@ def _labels(board: Leaderboard, track: Track) -> list[str]:
 
 
 def _marks(board: Leaderboard, standing: Standing) -> list[str]:
-    return ["trains on validation"] if standing.entry.description.trains_on_validation else []
+    used = standing.entry.description
+    marks = {"trains on validation": used.trains_on_validation, "model-labelled": used.model_labels}
+    return [mark for mark, applies in marks.items() if applies]
 
 
 def _leaders(board: Leaderboard) -> Results:
@@ -130,7 +132,9 @@ def _used(board: Leaderboard) -> Results:
                 len(used.seeds),
                 used.selection,
                 used.code,
-                used.notes,
+                f"Model-labelled: {used.model_labels}. {used.notes}".rstrip()
+                if used.model_labels
+                else used.notes,
             ]
         )
     return Results("", [*header, "selection", "code", "notes"], rows)

@@ -12,6 +12,7 @@ from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Biases
 from multiceleba.loading.meta import Meta
+from multiceleba.loading.metadata import all_metadata
 from multiceleba.loading.plain_shuffle import PlainShuffleAlarm
 from multiceleba.loading.read_order import ReadOrder
 from multiceleba.predictions.matching import match_with_scores
@@ -81,8 +82,12 @@ class MultiCelebA:
 
     @cached_property
     def metadata(self) -> pd.DataFrame:
-        """In item order: `image_id`, `target`, a column per bias, `group` (such as "GC") and `cell`."""
-        return self._split.metadata()
+        """In item order: `image_id`, `target`, a column per bias, `group` (such as "GC") and `cell`.
+
+        Then `person` if known, `file` (the image's path, or the archive that holds it) and every other
+        attribute. An unknown label is -1, as is its row's cell.
+        """
+        return all_metadata(self._split)
 
     def sampler(self, balanced: bool = False, seed: int = 0, *, shard: bool = True) -> "EpochSampler":
         """The draws of `loader()`, for torch's DataLoader. Use it in place of `shuffle=True`.
@@ -91,7 +96,8 @@ class MultiCelebA:
         one is partial. The other splits are read in order.
 
         Args:
-            balanced: Draw with replacement, every cell equally likely.
+            balanced: Draw with replacement, every cell equally likely. A class's images with an unknown
+                bias label count as one more cell.
             seed: With the number of the pass, it fixes the random order. Use the same on every rank.
             shard: Under `torch.distributed`, give each rank its share of the draws. Turn it off for
                 Accelerate and the Hugging Face Trainer, which share out the batches themselves.
@@ -118,7 +124,8 @@ class MultiCelebA:
 
         Args:
             batch_size: Images in a batch.
-            balanced: Draw with replacement, every cell equally likely.
+            balanced: Draw with replacement, every cell equally likely. A class's images with an unknown
+                bias label count as one more cell.
             shuffle: Ordinary random order. By default only the training split is shuffled.
             sampler: Your own order: any iterable of positions, such as a torch sampler.
             seed: With the number of the pass, it fixes the random order and the augmentation.

@@ -14,6 +14,7 @@ from multiceleba._util.files import PathLike, resolve_root
 from multiceleba._util.names import OFFICIAL
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Biases
+from multiceleba.benchmark.groups import UNKNOWN
 from multiceleba.benchmark.splits import SPLITS, TRAIN
 from multiceleba.loading.plain_shuffle import PlainShuffleAlarm
 from multiceleba.scoring.metrics import cell_weights, metric_value, train_cell_sizes
@@ -28,7 +29,10 @@ class _Items(Dataset[Item]):
 
 
 class WildsDataset(_Items):
-    """All three splits, as `wilds.get_dataset` returns them. The metadata is each bias's value, then `y`."""
+    """All three splits, as `wilds.get_dataset` returns them. The metadata is each bias's value, then `y`.
+
+    WILDS' grouper takes no negative number, so an unknown label is one more value, named "unknown".
+    """
 
     def __init__(
         self, root: PathLike | None = None, biases: Biases = None, *, benchmark: str = OFFICIAL
@@ -46,12 +50,13 @@ class WildsDataset(_Items):
         self.split_array = np.repeat(np.arange(len(SPLITS)), np.diff(self._starts))
         self.metadata_fields = [*grouping.bias_names, "y"]
         labels = (*grouping.biases, grouping.target)
+        metadata = np.vstack([np.c_[s.bias_values, s.targets] for s in self._splits])
+        self._unknown_codes = np.array([len(a.values) for a in labels])
         self.metadata_map = {
-            name: list(a.values) for name, a in zip(self.metadata_fields, labels, strict=True)
+            name: [*a.values, "unknown"] if UNKNOWN in column else list(a.values)
+            for name, a, column in zip(self.metadata_fields, labels, metadata.T, strict=True)
         }
-        self.metadata_array = torch.from_numpy(
-            np.vstack([np.c_[s.bias_values, s.targets] for s in self._splits])
-        )
+        self.metadata_array = torch.from_numpy(np.where(metadata == UNKNOWN, self._unknown_codes, metadata))
         self.y_array = self.metadata_array[:, -1]
         cure = "Give the training subset's DataLoader `sampler=MultiCelebA(split='train').sampler()`."
         self._alarm = PlainShuffleAlarm(self._splits[0], cure)
@@ -98,7 +103,8 @@ class WildsDataset(_Items):
         if y_pred.shape != y_true.shape or not np.isin(y_pred.tolist(), range(self.n_classes)).all():
             raise UserError("y_pred must hold a class for each item. For logits, pass prediction_fn.")
         columns = [*(bias.column for bias in self._grouping.biases), "target"]
-        cells = self._grouping.cells_of(pd.DataFrame(metadata.cpu().numpy(), columns=columns))
+        table = pd.DataFrame(metadata.cpu().numpy(), columns=columns)
+        cells = self._grouping.cells_of(table.mask(table == self._unknown_codes, UNKNOWN))
         hits = (y_pred.cpu() == y_true.cpu()).numpy()
         sizes = self._grouping.totals(cells)
         accuracy = self._grouping.totals(cells, hits) / np.where(sizes, sizes, np.nan)

@@ -31,6 +31,10 @@ class Config:
     """Which built benchmark to train on."""
     biases: str | None = None
     """The biases to train and select with. None: those it was built with."""
+    label_model: str | None = None
+    """Its frozen features fill in unknown bias labels, for a method that needs them. None: the model's."""
+    label_resolution: Count | None = None
+    """The images' side for those features. None: the run's."""
 
     model: str = "resnet18"
     """resnet18, resnet50, mlp, a timm model, hf-hub:NAME, transformers:NAME, or FILE.py:FUNCTION."""

@@ -1,5 +1,6 @@
 """A split as a method sees it: images, classes, and bias labels only if it says that it uses them."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import torch
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.benchmark.groups import UNKNOWN
 from multiceleba.benchmark.record import Attribute
 from multiceleba.loading.ranks import rank, whole_batch, world_size
 from multiceleba.loading.sampling import balancing_weights, draw_epoch
@@ -83,6 +85,12 @@ class Examples:
     def __len__(self) -> int:
         return len(self.classes)
 
+    def relabelled(self, split: Split) -> "Examples":
+        """The same images, as likely to be drawn as before, with the bias labels of `split`."""
+        examples = copy.copy(self)
+        examples._labelled = None if self._labelled is None else split
+        return examples
+
     @property
     def bias_values(self) -> np.ndarray:
         return self._split.bias_values
@@ -92,10 +100,11 @@ class Examples:
         return self._split.grouping.biases
 
     def groups(self, by: GroupBy) -> Groups:
+        """A split that is not trained on may have unknown labels. Such rows get groups of their own."""
         split = self._split
         keys = {
             "pattern": split.group_ids[:, None],
-            "cell": split.cells[:, None],
+            "cell": split.strata[:, None],
             "bias": split.bias_values,
             "class-bias": np.column_stack([split.targets, split.bias_values]),
         }[by]
@@ -188,8 +197,10 @@ def end_to_end(*samplers: Sampler) -> Sampler:
 
 def _group_name(split: Split, row: int, by: GroupBy) -> str:
     grouping = split.grouping
-    values = [bias.values[value] for bias, value in zip(grouping.biases, split.bias_values[row], strict=True)]
-    pattern, target = grouping.group_names[split.group_ids[row]], grouping.target.values[split.targets[row]]
+    labels = zip(grouping.biases, split.bias_values[row], strict=True)
+    values = ["unknown" if value == UNKNOWN else bias.values[value] for bias, value in labels]
+    pattern = "unknown" if split.cells[row] == UNKNOWN else grouping.group_names[split.group_ids[row]]
+    target = grouping.target.values[split.targets[row]]
     cell = [pattern, target] if grouping.combinations is None else [pattern, target, *values]
     words = {"pattern": [pattern], "cell": cell, "bias": values, "class-bias": [target, *values]}
     return ", ".join(words[by])

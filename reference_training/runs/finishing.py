@@ -37,7 +37,7 @@ class Finisher:
     """To the trackers."""
 
     def train(self, scores_test: bool, shared_stages: Path | None) -> None:
-        val, folder = self._split("val"), self.folder
+        val, folder = self._split("val").scorable, self.folder
         loop = Loop(self.method, self.context, val, self._observe, folder.checkpoints)
         try:
             model = loop.fit()
@@ -62,7 +62,7 @@ class Finisher:
 
     def add_test(self) -> None:
         """To a sweep's trial, from its saved weights."""
-        loop = Loop(self.method, self.context, self._split("val"), self._observe)
+        loop = Loop(self.method, self.context, self._split("val").scorable, self._observe)
         model = loop.result_with(self.context.feed.saved(self.folder.path / MODEL_FILE))
         self._finish(
             self.folder.read_scores(), {"test": self._test_logits(model)}, self.folder.read_history()

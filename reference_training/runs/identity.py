@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from sys import modules
 from typing import Any
@@ -32,8 +32,14 @@ def identify(method: Method, config: Config, benchmark: Benchmark, given: Any = 
     for name, setting in asdict(method).items():
         if digest := named_digest(setting):
             hashes[f"what {name} names"] = digest
-    network, used = backbone_digests(config, config.resolution or benchmark.record.preprocessing.size, given)
+    size = config.resolution or benchmark.record.preprocessing.size
+    network, used = backbone_digests(config, size, given)
     packages |= used
+    if config.label_model:
+        labeller = replace(config, model=config.label_model, pretrained=True, weights=None)
+        labelling, used = backbone_digests(labeller, config.label_resolution or size, None)
+        network |= {f"labelling {name}": digest for name, digest in labelling.items()}
+        packages |= used
     transform = getattr(config.augment, "transform", None)
     if transform is not None or names_function(config.augment or ""):
         digest, used = function_digest(str(config.augment)) if transform is None else live_digest(transform)

@@ -34,6 +34,24 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class ModelLabels:
+    """Unknown bias labels that a probe filled in."""
+
+    filled: dict[str, int]
+    """For each split, the images that got one."""
+    known: dict[str, int]
+    """For each split, the images whose labels it learnt from."""
+    features: str
+
+    def __str__(self) -> str:
+        filled, known = (
+            " and ".join(f"{count:,} {split}" for split, count in counts.items())
+            for counts in (self.filled, self.known)
+        )
+        return f"{filled} images, from the labels of {known} images and the features of {self.features}"
+
+
+@dataclass(frozen=True)
 class RunRecord:
     method: str
     preset: str
@@ -52,6 +70,7 @@ class RunRecord:
     """The other `versions` that trained a part of it, before it was resumed."""
     target: Attribute | None = None
     """The classes that it predicts. Version 1 does not say."""
+    model_labels: ModelLabels | None = None
     format_version: int = FORMAT_VERSION
 
     @property

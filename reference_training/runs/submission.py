@@ -11,6 +11,7 @@ from multiceleba._util.names import listed
 from multiceleba._util.user_files import without_folder
 from multiceleba.benchmark.record import Record
 from reference_training.engine.rules import RULES
+from reference_training.networks import hub
 from reference_training.networks.factories import factory_of, public_name
 from reference_training.networks.identity import LOCAL_NETWORK
 from reference_training.runs.folder import RunFolder
@@ -56,10 +57,14 @@ def describe_runs(
     selects_with_labels = any(
         name not in RULES or RULES[name].reads_bias_labels for name in (rule, chosen_by)
     )
+    filled = first.model_labels
+    had_training_labels = first.uses_bias_labels and (filled is None or "train" in filled.known)
+    if labeller := settings.get("label_model"):
+        settings["label_model"] = public_name(labeller, hub.is_local(labeller))
     releases = dict.fromkeys(versions["multiceleba"] for versions in (*first.begun_with, first.versions))
     described = {
         "method": first.method,
-        "bias_labels": tuple(listed(settings["biases"])) if first.uses_bias_labels else (),
+        "bias_labels": tuple(listed(settings["biases"])) if had_training_labels else (),
         "validation_labels": first.trains_on_validation or selects_with_labels,
         "backbone": settings["model"],
         "pretraining": None if is_private else pretraining.format(settings["model"]),
@@ -69,6 +74,7 @@ def describe_runs(
         "fingerprint": first.fingerprint,
         "seeds": tuple(record.settings["seed"] for record in records),
         "trains_on_validation": first.trains_on_validation,
+        "model_labels": filled and str(filled),
         "settings": {"preset": first.preset} | settings,
     }
     known = {name: value for name, value in described.items() if value is not None}

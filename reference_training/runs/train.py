@@ -29,6 +29,7 @@ from reference_training.networks.from_user import split_model
 from reference_training.runs.finishing import Finisher
 from reference_training.runs.folder import RunFolder
 from reference_training.runs.identity import identify
+from reference_training.runs.labelling import planned_labels, with_labels
 from reference_training.runs.launch import check_can_share, check_same_run, together
 from reference_training.runs.record import RunRecord
 from reference_training.runs.trackers import Log, chosen, tracking
@@ -142,12 +143,14 @@ def carry_out(
                 "Training %s on %s (%s) in %s", record.method, benchmark.record.title, hardware, folder.path
             )
             with tracked as send:
+                context = with_labels(context, benchmark, record.model_labels)
                 Finisher(instance, context, benchmark, folder, send).train(
                     terms.scores_test, terms.shared_stages
                 )
         elif is_owner and terms.scores_test and not folder.has_test():
             log.info("%s is trained already. Predicting the test split.", folder.path)
             with tracked as send:
+                context = with_labels(context, benchmark, record.model_labels)
                 Finisher(instance, context, benchmark, folder, send).add_test()
         else:
             log.info("%s is finished already.", folder.path)
@@ -168,6 +171,7 @@ def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
         raise UserError(f"{name} needs pixels, so it cannot run on cached features. Try --preset quick.")
     if method.trains_on_validation and record.selects_on_test:
         raise UserError(f"{name} trains on the validation split, which in {record.name} is the test split.")
+    planned_labels(method, config, benchmark)
     val = benchmark.split("val", config.biases).scorable
     if not RULES[config.select].fits(val):
         raise UserError(
@@ -178,6 +182,7 @@ def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
 
 def _record(method: Method, preset: str, context: Context, benchmark: Benchmark) -> RunRecord:
     identity = identify(method, context.config, benchmark, context.given)
+    filled = planned_labels(method, context.config, benchmark)
     return RunRecord(
         method=methods.name_of(type(method)),
         preset=preset,
@@ -186,7 +191,8 @@ def _record(method: Method, preset: str, context: Context, benchmark: Benchmark)
         target=benchmark.record.target,
         input_hashes=identity.input_hashes,
         uses_bias_labels=method.uses_bias_labels,
-        trains_on_validation=method.trains_on_validation,
+        trains_on_validation=method.trains_on_validation or bool(filled and "val" in filled.known),
+        model_labels=filled,
         hardware=str(context.hardware),
         world_size=world_size(),
         versions=identity.versions,
