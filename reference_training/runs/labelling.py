@@ -38,10 +38,11 @@ def planned_labels(method: Method, config: Config, benchmark: Benchmark) -> Mode
     allowed = trained | {"val": (trained["val"] or needs_val) and not benchmark.record.selects_on_test}
     known = {name: own for name, own in known.items() if allowed[name]}
     if not (has_labels := np.vstack(list(known.values())).any(axis=0)).all():
+        bias = splits["train"].grouping.bias_names[has_labels.argmin()]
         raise UserError(
             f"{methods.name_of(type(method))} needs bias labels, and {benchmark.record.title} has no label "
-            f"of {splits['train'].grouping.bias_names[has_labels.argmin()]} in {' or '.join(known)}. Label some "
-            "images, leave it out of --biases, or try --method recommended-unlabelled."
+            f"of {bias} in {' or '.join(known)}. Label some images, leave it out of --biases, or try "
+            "--method recommended-unlabelled."
         )
     model = config.label_model or config.model
     size = config.label_resolution or config.resolution or benchmark.record.preprocessing.size
