@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 from multiceleba._util.errors import UserError
 
 if TYPE_CHECKING:
+    from multiceleba.datasets.making import make_benchmark
     from multiceleba.loading.dataset import MultiCelebA
     from multiceleba.predictions.arrays import score
 
 __version__ = "0.1.0"
-__all__ = ["MultiCelebA", "UserError", "score"]
+__all__ = ["MultiCelebA", "UserError", "make_benchmark", "score"]
 
 
 def __getattr__(name: str) -> Any:
@@ -18,6 +19,10 @@ def __getattr__(name: str) -> Any:
         from multiceleba.loading.dataset import MultiCelebA
 
         return MultiCelebA
+    if name == "make_benchmark":
+        from multiceleba.datasets.making import make_benchmark
+
+        return make_benchmark
     if name == "score":
         from multiceleba.predictions.arrays import score
 

@@ -24,8 +24,8 @@ def read_table(
     `is_column_name` is given folded names. Without such a line, columns are numbered from 0.
     Empty rows are dropped, as are columns with neither name nor content. Empty cells are NaN.
     """
-    decode_text(data, origin)
-    stream = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")  # StringIO would take four bytes a character.
+    data = decode_text(data, origin).encode()
+    stream = io.TextIOWrapper(io.BytesIO(data), "utf-8")  # StringIO would take four bytes a character.
     # NumPy writes its header as a comment.
     head = [line.removeprefix("# ") for line in islice(stream, _LINES_INSPECTED)]
     separator = max(_SEPARATORS, key=lambda candidate: _fit(_split(head, candidate), is_column_name))
@@ -71,13 +71,17 @@ def decode_text(data: bytes, origin: str) -> str:
         raise UserError(f"{origin} is a web page, as a failed download leaves behind. Download it again.")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UserError(f"{origin} is a spreadsheet or an archive, which is not read. Save it as CSV.")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{origin} is not UTF-8 text (byte {error.start:,}). Save it as UTF-8.") from None
+    text = data.decode() if data.isascii() else _in_any_encoding(data)
     if "\0" in text:
-        raise UserError(f"{origin} is not UTF-8 text (it has zero bytes). Save it as UTF-8.")
+        raise UserError(f"{origin} is not text (it has zero bytes). Save it as CSV in UTF-8.")
     return text
+
+
+def _in_any_encoding(data: bytes) -> str:
+    """By its byte order mark, else as UTF-8, else as Windows-1252."""
+    from bs4 import UnicodeDammit  # It is slow to import, and most files are ASCII.
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

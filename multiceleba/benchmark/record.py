@@ -10,6 +10,8 @@ from multiceleba.sources.images import ImageSource
 
 FORMAT_VERSION = 2
 MAX_BIASES = 8
+KEPT_PREFIX = "kept:"
+"""It marks the columns of a user's table that are no attribute, and are stored as they are."""
 Fit = Literal["crop", "pad", "stretch"]
 
 
@@ -145,6 +147,8 @@ def find_attributes(attributes: Sequence[Attribute], names: str | Sequence[str])
     if not attributes:
         if listed(names):
             raise UserError(f"There is no attribute {listed(names)[0]!r}: the data has no bias labels.")
+        return ()
+    if not names and not isinstance(names, str):  # A user's table may be built with no bias.
         return ()
     spellings = {name: a for a in attributes for name in (a.name, a.original_name)}
     by_folded = {fold(name): attribute for name, attribute in spellings.items()}

@@ -7,7 +7,7 @@ SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
 SPLIT_CODES = {
     "train": TRAIN, "training": TRAIN,
-    "val": VAL, "valid": VAL, "validation": VAL,
+    "val": VAL, "valid": VAL, "validation": VAL, "validate": VAL, "dev": VAL,
     "test": TEST, "testing": TEST,
 }  # fmt: skip
 

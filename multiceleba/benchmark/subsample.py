@@ -11,7 +11,6 @@ from multiceleba.benchmark.groups import UNKNOWN, Grouping
 from multiceleba.benchmark.splits import TRAIN
 
 log = logging.getLogger(__name__)
-_HELD_OUT_SHARE = 0.1
 
 
 def quotas_for_shares(grouping: Grouping, supply: np.ndarray, shares: Sequence[float]) -> np.ndarray:
@@ -54,8 +53,6 @@ def subsample(table: pd.DataFrame, grouping: Grouping, quotas: np.ndarray, seed:
             f"training loses {counted(dropped, 'image')}",
         )
     if seed is not None:
-        if not 0 <= seed < 2**32:
-            raise UserError("The seed must be from 0 to 4294967295.")
         # RandomState's stream is frozen, so a seed gives the same split under every NumPy.
         train = np.random.RandomState(seed).permutation(train)
     turns = _ranks_within(grouping.by_value(table).cells_of(table)[train])
@@ -69,16 +66,16 @@ def _ranks_within(keys: np.ndarray) -> np.ndarray:
     return pd.Series(keys).groupby(keys).cumcount().to_numpy()
 
 
-def hold_out(strata: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Whether each row is in a tenth of its stratum. A unit's rows stay together, in its rarest stratum."""
+def hold_out(strata: np.ndarray, units: np.ndarray, share: float = 0.1, seed: int = 0) -> np.ndarray:
+    """Whether each row is in a share of its stratum. A unit's rows stay together, in its rarest stratum."""
     by_rarity = np.argsort(np.bincount(strata)[strata], kind="stable")
     distinct, first = np.unique(units[by_rarity], return_index=True)
-    drawn = draw_from_each(strata[by_rarity[first]], lambda n: min(n - 1, max(1, round(_HELD_OUT_SHARE * n))))
+    drawn = draw_from_each(strata[by_rarity[first]], lambda n: min(n - 1, max(1, round(share * n))), seed)
     return np.isin(units, distinct[drawn])
 
 
-def draw_from_each(keys: np.ndarray, count: Callable[[int], int]) -> np.ndarray:
+def draw_from_each(keys: np.ndarray, count: Callable[[int], int], seed: int = 0) -> np.ndarray:
     """Positions of a fixed random draw, of `count(size)` from those that share a key."""
-    order = np.random.RandomState(0).permutation(len(keys))  # Its stream is the same under every NumPy.
+    order = np.random.RandomState(seed).permutation(len(keys))  # Its stream is the same under every NumPy.
     members = pd.Series(order).groupby(keys[order]).indices.values()
     return np.sort(np.concatenate([order[rows[: count(len(rows))]] for rows in members]))

@@ -12,13 +12,14 @@ from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.rebuild import in_place_of_earlier
 from multiceleba.benchmark.record import Provenance, Record, find_attributes
-from multiceleba.datasets import from_table, published
+from multiceleba.datasets import published
 from multiceleba.datasets.data_set import DataSet
+from multiceleba.datasets.own import from_table
 from multiceleba.datasets.pipeline import to_benchmark
 from multiceleba.datasets.request import BuildRequest
 
 log = logging.getLogger(__name__)
-_NOT_FOR_ALL = ("target", "guiding", "seed", "mirror", "fit", "person", "overlap", "select_on_test")
+_NOT_FOR_ALL = ("mirror", *from_table.DATA_SET.options)
 
 
 def build_and_save(request: BuildRequest, root: Path) -> Benchmark:
@@ -60,25 +61,31 @@ def _data_set_meant(request: BuildRequest, known: list[str]) -> tuple[str | None
     """A published data set's name, or None for a table. Any other --benchmark names what is built."""
     asked, name = (given and file_safe(given) for given in (request.benchmark, request.name))
     request = replace(request, name=name, source=request.source and request.source.expanduser())
-    if not request.table and asked in (None, *known):
+    if not request.is_own_data and asked in (None, *known):
         return asked or OFFICIAL, request
     if asked and asked not in known:
         # A misspelt data set must not become a split of CelebA.
         is_near = get_close_matches(asked.removesuffix("-on-test"), set(known) - {OFFICIAL}, cutoff=0.7)
-        if is_near or not (request.table or request.target or request.guiding or request.biases):
+        if is_near or not (request.is_own_data or request.target or request.guiding or request.biases):
             raise UserError(f"{unknown_name('data set', asked, known)} To name your own split, use --name.")
     if asked and name:
         raise UserError("Give a custom benchmark's name once: as --name or as --benchmark.")
-    return None if request.table else OFFICIAL, replace(request, name=name or asked)
+    return None if request.is_own_data else OFFICIAL, replace(request, name=name or asked)
 
 
 def _checked(request: BuildRequest, data_set: DataSet, name: str) -> BuildRequest:
     """With the data set's usual guiding shares filled in."""
     if request.source and request.mirror:
         raise UserError("Give either --source, a copy on disk, or --mirror, an address to download from.")
+    if request.folder and (request.table or request.source or request.in_memory is not None):
+        raise UserError(
+            "--folder takes the classes from its subfolders. For a --table's images, use --source."
+        )
+    if request.seed is not None and not 0 <= request.seed < 2**32:
+        raise UserError("The seed must be from 0 to 4294967295.")
     taken = (*data_set.options, "guiding") if data_set.guiding else data_set.options
     for option in _NOT_FOR_ALL:
-        if getattr(request, option) is not getattr(BuildRequest, option) and option not in taken:
+        if getattr(request, option) != getattr(BuildRequest, option) and option not in taken:
             raise UserError(f"--{option.replace('_', '-')} does not apply to {name}, but to other data sets.")
     if data_set.target and request.biases is not None:
         find_attributes(data_set.biases, request.biases)

@@ -54,6 +54,8 @@ class DataSet:
     """The published cell sizes of some splits. A copy that differs gets a warning."""
     options: tuple[str, ...] = ("mirror", "select_on_test")
     """The fields of a request that it takes, of those that not all do."""
+    makes_splits: bool = False
+    """Its table may lack test rows too, and the request's seed draws them."""
 
 
 def numbered(name: str, values: tuple[str, ...], original_name: str | None = None) -> Attribute:

@@ -12,15 +12,16 @@ from multiceleba._util.errors import UserError, counted
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.benchmark.groups import Grouping
 from multiceleba.benchmark.ids import read_listed
-from multiceleba.benchmark.record import Record
+from multiceleba.benchmark.record import Record, find_attributes
 from multiceleba.benchmark.splits import TEST, TRAIN, VAL
 from multiceleba.benchmark.subsample import hold_out, quotas_for_shares, subsample
 from multiceleba.datasets import overlap
 from multiceleba.datasets.biases import choose_biases
 from multiceleba.datasets.data_set import DataSet
 from multiceleba.datasets.request import BuildRequest
+from multiceleba.datasets.splitting import with_every_split
 from multiceleba.sources.grey_range import shared_grey_range
-from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource, open_images
+from multiceleba.sources.images import PATH_COLUMN, FoundImages, ImageFiles, ImageSource, open_images
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,7 @@ def to_benchmark(
 ) -> Benchmark:
     find_images = cache(find_images)
     table = table.reset_index(drop=True)
-    if not table[
-        "image_id"
-    ].is_monotonic_increasing:  # By name for now, so that no draw depends on the order.
+    if not table["image_id"].is_monotonic_increasing:  # So that no draw depends on the order.
         table = table.sort_values("image_id")
     if data_set.target:
         table = _checked_copy(data_set, record, table)
@@ -44,6 +43,9 @@ def to_benchmark(
     if "overlap" in data_set.options:
         table, overlapping = overlap.settle(table, find_images(), request.overlap)
         record = replace(record, overlapping=overlapping)
+    if data_set.makes_splits:
+        biases = find_attributes(record.attributes, request.bias_names)
+        table = with_every_split(table, record, biases, request.seed or 0)
 
     grouping = choose_biases(table, record.target, record.attributes, request.biases or record.biases)
     settled = {bias.name: bias for bias in grouping.biases}
@@ -107,7 +109,13 @@ def _with_images_at_hand(table: pd.DataFrame, found: FoundImages, may_lack: bool
 def _with_places(
     table: pd.DataFrame, found: FoundImages, size: tuple[int, int] | None
 ) -> tuple[pd.DataFrame, ImageSource]:
-    places = found.index.reindex(table["image_id"], fill_value=0).set_axis(table.index)
+    places = pd.DataFrame(
+        {
+            name: column.reindex(table["image_id"], fill_value="" if name == PATH_COLUMN else 0).array
+            for name, column in found.index.items()
+        },
+        table.index,
+    )
     table, images = pd.concat([table, places], axis="columns"), ImageSource(str(found.path), size)
     if table["available"].any():
         open_images(images, table[table["available"]].head(1))[0]  # Uncropped or resized copies fail here.
@@ -121,6 +129,6 @@ def _with_validation(table: pd.DataFrame, record: Record) -> pd.DataFrame:
         return table
     train = table[table["split"] == TRAIN]
     cells = Benchmark(record, table).grouping().strata_of(train)
-    held_out = train.index[hold_out(2 * cells + train["available"].to_numpy(), overlap.linked(train))]
+    held_out = train.index[hold_out(2 * cells + train["available"].to_numpy(), np.arange(len(train)))]
     log.info("There is no validation split, so %s are held out of training.", counted(len(held_out), "image"))
     return table.assign(split=table["split"].mask(table.index.isin(held_out), VAL))

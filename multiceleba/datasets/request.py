@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+from tyro.conf import Suppress
 
 from multiceleba._util.cli import option
 from multiceleba._util.errors import UserError
@@ -32,9 +34,17 @@ class BuildRequest:
     guiding: Annotated[str | None, option("P,Q")] = None
     """The guiding share, such as 0.953, for all biases or for each. For custom splits and digits."""
     seed: int | None = None
-    """Custom split: draw each cell's images at random, not the first by name."""
+    """Custom split: draw each cell's images at random, not the first by name. It also seeds made splits."""
     table: Annotated[Path | None, option("FILE")] = None
-    """Build from your own table of image path, split, target and bias columns."""
+    """Build from your own table of images and labels: CSV, xlsx, Parquet, or a Hugging Face folder."""
+    folder: Annotated[Path | None, option("DIR")] = None
+    """Build from your own folder with a subfolder for each class, within split folders or not."""
+    image: Annotated[str | None, option("COLUMN")] = None
+    """Your own data: the column of images, if it is not found by itself."""
+    cut: Annotated[tuple[str, ...], option("COLUMN=RULE ...", "at the median")] = ()
+    """Your own data: cut numbers into bands, at edges (age=40,60) or quantiles (age=q4), or age=none."""
+    unknown: Annotated[str | None, option("A,B", "NA, unknown, ? and the like")] = None
+    """Your own data: how an unknown bias label is spelt, if not as an empty cell."""
     fit: Annotated[Literal["crop", "pad", "stretch"] | None, option(default="pad")] = None
     """Your own data: make images square by keeping the centre, adding borders, or stretching."""
     person: Annotated[str | None, option("COLUMN")] = None
@@ -46,7 +56,13 @@ class BuildRequest:
     name: Annotated[str | None, option("NAME")] = None
     """The name to store it under. The default is made from the other options."""
     replace: bool = False
-    """Replace a benchmark of that name even if it has more, such as images."""
+    """Replace a benchmark of that name even if it has more, such as images, or other labels."""
+    in_memory: Suppress[Any] = None
+    """A table that is no file."""
+
+    @property
+    def is_own_data(self) -> bool:
+        return bool(self.table or self.folder) or self.in_memory is not None
 
     @property
     def shares(self) -> tuple[float, ...] | None:

@@ -4,8 +4,10 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
+from multiceleba._util.names import IMAGE_ENDING
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.sources.decoding import is_shown_as_stored
+from multiceleba.sources.images import file_names
 
 
 def write(splits: list[Split], folder: Path) -> None:
@@ -13,8 +15,9 @@ def write(splits: list[Split], folder: Path) -> None:
         place = folder / ("validation" if split.name == "val" else split.name)
         place.mkdir()
         # `datasets` reads splits and labels into folder names, so ids that are paths become numbers.
-        is_flat = not any("/" in image_id for image_id in split.ids)
-        names = [i if is_flat else f"{row:07d}{PurePosixPath(i).suffix}" for row, i in enumerate(split.ids)]
+        files = [n if IMAGE_ENDING.search(n.lower()) else f"{n}.png" for n in file_names(split.rows).tolist()]
+        is_flat = not any("/" in name for name in files) and len(set(files)) == len(files)
+        names = [i if is_flat else f"{row:07d}{PurePosixPath(i).suffix}" for row, i in enumerate(files)]
         taken = set(names)
         for row, name in enumerate(tqdm(names, split.name, unit="image", disable=None)):
             if is_shown_as_stored(data := split.images.encoded(row), split.ids[row]):

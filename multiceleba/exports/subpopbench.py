@@ -8,6 +8,7 @@ import pandas as pd
 from multiceleba._util.delimited import inert_path
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.groups import UNKNOWN
+from multiceleba.sources.images import file_names
 
 # Their loaders open these two by name. Most of the others open metadata.csv.
 _SUFFIXES = {"multiceleba": "_celeba", "celeba": "_celeba", "waterbirds": "_waterbirds"}
@@ -18,7 +19,7 @@ def write(splits: list[Split], folder: Path) -> None:
     parts = [
         pd.DataFrame(
             {
-                "filename": list(map(inert_path, split.ids)),
+                "filename": list(map(inert_path, file_names(split.rows))),
                 "split": split.rows["split"],
                 "y": split.targets,
                 "a": _packed(split),

@@ -12,7 +12,7 @@ from tqdm.contrib.concurrent import thread_map
 
 from multiceleba._util.errors import UserError
 from multiceleba.sources.decoding import decode_image, deep_values
-from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource
+from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource, file_names
 
 _PER_TASK = 64
 _JPEG_START = b"\xff\xd8\xff"
@@ -22,9 +22,10 @@ _UNREADABLE = (UserError, OSError, Image.DecompressionBombError)  # Such a file 
 def content_keys(found: FoundImages) -> dict[str, str]:
     """By id. Equal keys mean equal pixels. Among JPEGs, only those whose previews match are decoded whole."""
     ids = found.index.index.tolist()
-    files = ImageFiles(ImageSource(str(found.path)), found.index.assign(image_id=ids))
+    places = found.index.assign(image_id=ids)
+    files = ImageFiles(ImageSource(str(found.path)), places)
     rows, keys = list(range(len(ids))), {}
-    if all(image_id.lower().endswith((".jpg", ".jpeg")) for image_id in ids):
+    if all(name.lower().endswith((".jpg", ".jpeg")) for name in file_names(places).tolist()):
         keys = _keys(files, rows, _preview)
         if _key(b"") not in (uses := Counter(keys.values())):
             rows = [row for row in rows if uses[keys[row]] > 1]

@@ -26,7 +26,8 @@ from multiceleba.sources.deep_grey import GreyRange
 ZIP_COLUMNS = ["zip_offset", "zip_size", "zip_crc"]
 ARRAY_COLUMN = "array_row"
 FILE_COLUMN = "file_size"
-PLACE_COLUMNS = [*ZIP_COLUMNS, ARRAY_COLUMN, FILE_COLUMN]
+PATH_COLUMN = "file_path"  # only where files are not named as their ids
+PLACE_COLUMNS = [*ZIP_COLUMNS, ARRAY_COLUMN, FILE_COLUMN, PATH_COLUMN]
 _LOCAL_HEADER = struct.Struct("<8xH16xHH")  # compression, length of the name, length of the extra field
 _USUAL_HEADER = 256  # bytes that hold most headers with their name and extra field
 
@@ -64,6 +65,11 @@ def index_folder(folder: Path, ids: Iterable[str]) -> FoundImages:
     return FoundImages(folder, pd.Series(sizes, dtype="int64").to_frame(FILE_COLUMN))
 
 
+def file_names(rows: pd.DataFrame) -> pd.Series:
+    """Each row's path below the images' folder."""
+    return rows[PATH_COLUMN if PATH_COLUMN in rows else "image_id"]
+
+
 class ImageFiles:
     """The images of some rows of a table. It holds no open file, so threads and workers can share it."""
 
@@ -72,7 +78,7 @@ class ImageFiles:
     ) -> None:
         self._source, self._size = source, source.size if source else None
         self._grey_range = grey_range
-        self._ids = rows["image_id"].to_numpy(dtype=str)
+        self._ids = file_names(rows).to_numpy(dtype=str)
         self._in_zip = rows[ZIP_COLUMNS].to_numpy() if ZIP_COLUMNS[0] in rows else None
         self._file_sizes = rows[FILE_COLUMN].to_numpy() if FILE_COLUMN in rows else None
 

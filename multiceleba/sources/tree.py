@@ -158,10 +158,14 @@ class Tree:
     def _spellings(self) -> dict[str, str]:
         return {_loosely(name): name for name in sorted(self.children, reverse=True)}
 
-    def walk(self) -> Iterator[str]:
-        """The files at any depth."""
+    def walk(self, _above: tuple[Path, ...] = ()) -> Iterator[str]:
+        """The files at any depth. A link back to a folder above is not followed."""
+        if self._listing is None:
+            if (real := self.path.resolve()) in _above:
+                return
+            _above = (*_above, real, *real.parents)
         for name, is_folder in self.children.items():
-            yield from (f"{name}/{below}" for below in (self / name).walk()) if is_folder else [name]
+            yield from (f"{name}/{below}" for below in (self / name).walk(_above)) if is_folder else [name]
 
 
 def _loosely(name: str) -> str:

@@ -21,6 +21,11 @@ LOSSES = {
     "lacks 60 of its images": lambda rows, own: own(rows[::2]),
     "identities": lambda rows, own: own(rows.drop(columns="person")),
     "ranks by the biases a": lambda rows, own: own(rows, biases="b"),
+    "gives 120 images another class": lambda rows, own: own(rows.assign(target=1 - rows["target"])),
+    "gives 1 image another b": lambda rows, own: own(rows.assign(b=rows["b"].mask(rows.index == 3))),
+    "80 images another split": lambda rows, own: own(rows.replace({"val": "test", "test": "val"})),
+    "with the attribute b": lambda rows, own: own(rows.drop(columns="b")),
+    "other guiding values of a": lambda rows, own: own(rows, biases="a=1"),
 }
 
 
@@ -32,6 +37,12 @@ def test_less_is_refused_unless_it_is_asked_for(rows, own, loss):
     with pytest.raises(SystemExit, match=f"{loss}.*--replace"):
         LOSSES[loss](rows.copy(), own)
     assert store.path_of("t", None).read_bytes() == before
+
+
+def test_labels_that_are_filled_in_or_added_lose_nothing(rows, own):
+    own(rows.assign(b=rows["b"].mask(rows.index < 9)))
+    more = rows.assign(b=rows["b"].mask(rows.index < 9, -5), c=rows["a"])  # The others get new numbers.
+    assert own(more).table["label:b"].tolist() == [0] * 9 + (rows["b"][9:] + 1).tolist()
 
 
 def test_a_labels_only_build_is_replaced_by_more_rows_but_not_by_fewer(rows, own):

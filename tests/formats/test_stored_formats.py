@@ -91,7 +91,7 @@ def test_an_entry_edited_on_windows(cli):
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert cli("leaderboard", "show", *BOARD) == clean
     for spoilt, cause in {
-        text.encode("utf-16"): "not UTF-8",
+        text.encode("utf-16-le"): "zero bytes",
         text.replace("method", "Method").encode(): "mean method",
     }.items():
         path.write_bytes(spoilt)

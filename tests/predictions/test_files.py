@@ -205,7 +205,7 @@ def test_refusals(frame, split, message):
     ("name", "content", "message"),
     [
         ("p.csv", b"", "has no rows"),
-        ("p.csv", "image_id,prediction".encode("utf-16"), "not UTF-8"),
+        ("p.csv", "image_id,prediction".encode("utf-16-le"), "zero bytes"),
         ("p.csv.gz", gzip.compress(b"0\n" * 999)[:20], "cannot be read"),
         ("p.parquet", b"PAR1", "cannot be read"),
         ("p.json", b'{"004481.jpg": 1, "004481.jpg": 0}', "keys repeat"),

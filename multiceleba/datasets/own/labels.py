@@ -10,6 +10,7 @@ import pandas as pd
 
 from multiceleba._util.errors import UserError, counted
 from multiceleba._util.names import as_number
+from multiceleba.benchmark.groups import UNKNOWN
 from multiceleba.benchmark.record import Attribute
 
 MAX_VALUES = 1000
@@ -17,12 +18,12 @@ _WORD = re.compile(r"[^\W\d_]{3}")  # Fewer letters in a row make a code, such a
 
 
 def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
-    """Number the values in sorted order. A word keeps its most common spelling."""
+    """Number the values in sorted order, or in a category's own. A word keeps its most common spelling."""
     original = str(column.name)
     rows, spellings = pd.factorize(column)
     keys = [_word(spelling) for spelling in spellings]
     uses: dict[str, Counter[str]] = defaultdict(Counter)
-    for key, spelling, count in zip(keys, spellings, np.bincount(rows), strict=True):
+    for key, spelling, count in zip(keys, spellings, np.bincount(rows[rows >= 0]), strict=True):
         uses[key][normalize("NFC", spelling)] += count
     for variants in uses.values():
         first, *others = sorted(variants, key=lambda spelling: (_is_plain_word(spelling), spelling))
@@ -32,15 +33,19 @@ def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
                 "Spell them alike, or give one of them another name."
             )
     if not 2 <= len(uses) <= MAX_VALUES:
-        raise UserError(f"{original} has {counted(len(uses), 'value')}; a label needs 2 to {MAX_VALUES:,}.")
+        raise UserError(
+            f"{original} has {counted(len(uses), 'known value')}; a label needs 2 to {MAX_VALUES:,}."
+        )
 
     numbers = {key: number for key in uses if (number := as_number(key)) is not None}
     if len(set(numbers.values())) < len(uses):  # Not all are numbers, or as 1.1 and 1.10, they are codes.
         numbers = {}
-    ordered = sorted(uses, key=lambda key: (numbers.get(key, 0), key))
+    is_ordered = isinstance(column.dtype, pd.CategoricalDtype) and not numbers
+    ranks = {_word(text): rank for rank, text in enumerate(column.cat.categories)} if is_ordered else numbers
+    ordered = sorted(uses, key=lambda key: (ranks.get(key, 0), key))
     names = (f"{original}={k}" if numbers else max(sorted(uses[k]), key=uses[k].__getitem__) for k in ordered)
     attribute = Attribute(name, original, tuple(names), numbers=tuple(sorted(numbers.values())))
-    return attribute, pd.Index(ordered).get_indexer(pd.Index(keys)).astype(np.int16)[rows]
+    return attribute, np.append(pd.Index(ordered).get_indexer(pd.Index(keys)), UNKNOWN).astype(np.int16)[rows]
 
 
 def _is_plain_word(spelling: str) -> bool:

@@ -1,0 +1,92 @@
+"""What each column of a user's table is for."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pandas as pd
+
+from multiceleba._util.errors import UserError, unknown_name
+from multiceleba._util.names import ID_COLUMNS, IMAGE_ENDING, fold
+from multiceleba.benchmark.splits import SPLIT_CODES
+from multiceleba.datasets.people import PERSON_COLUMNS
+from multiceleba.datasets.request import BuildRequest
+
+_IMAGE_NAMES = (*ID_COLUMNS[:-3], "imageindex", "dicomid", "isicid", "md5hash", *ID_COLUMNS[-3:])
+_SPLIT_NAMES = ("split", "partition")
+_TARGET_NAMES = ("target", "label", "class", "y")
+_ROWS_INSPECTED = 100
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Each as the table spells it."""
+
+    image: str
+    target: str
+    split: str | None
+    biases: list[str]
+    people: list[str]
+
+
+def known_names(request: BuildRequest) -> set[str]:
+    """Those that tell a header from other lines, folded."""
+    named = map(fold, filter(None, [*request.bias_names, request.target, request.person, request.image]))
+    return {*_IMAGE_NAMES, *_SPLIT_NAMES, *_TARGET_NAMES, *PERSON_COLUMNS, *named}
+
+
+def find_roles(
+    table: pd.DataFrame, with_images: Collection[str], request: BuildRequest, origin: str
+) -> Roles:
+    biases = [column_named(name, table) for name in request.bias_names]
+    free = {fold(column): column for column in table.columns if column not in biases}
+    targets = [free[name] for name in _TARGET_NAMES if name in free]
+    if request.target:
+        targets = [column_named(request.target, table)]
+    if not targets:
+        raise UserError(
+            f"{origin} has no target column. Choose one with --target: {', '.join(table.columns)}."
+        )
+    if len(targets) > 1:
+        raise UserError(f"In {origin}, the target could be {' or '.join(targets)}. Choose one with --target.")
+    free.pop(fold(targets[0]), None)
+    people = [column for name, column in free.items() if name in PERSON_COLUMNS]
+    if request.person and (named := column_named(request.person, table)) not in people:
+        people.append(named)
+    image = column_named(request.image, table) if request.image else _image(table, free, with_images, origin)
+    return Roles(image, targets[0], _split(table, free, origin), biases, people)
+
+
+def column_named(name: str, table: pd.DataFrame) -> str:
+    if found := [column for column in table.columns if fold(column) == fold(name)]:
+        return found[0]
+    raise unknown_name("column", name, table.columns)
+
+
+def _image(table: pd.DataFrame, free: dict[str, str], with_images: Collection[str], origin: str) -> str:
+    """Beside the files' names, `image_id` is often a bare key."""
+    named = [free[name] for name in _IMAGE_NAMES if name in free]
+    head = table.head(_ROWS_INSPECTED)
+    files = [c for c in free.values() if any(IMAGE_ENDING.search(str(text).lower()) for text in head[c])]
+    for found in (list(with_images), files, named):
+        if found := [column for column in named if column in found][:1] or found:
+            if len(found) > 1:
+                raise UserError(
+                    f"In {origin}, the images could be {' or '.join(found)}. Choose with --image."
+                )
+            return found[0]
+    raise UserError(f"{origin} has no image column. Choose one with --image: {', '.join(table.columns)}.")
+
+
+def _split(table: pd.DataFrame, free: dict[str, str], origin: str) -> str | None:
+    """By its name, or else by its values: to overlook one would mix a user's test rows into training."""
+    if named := [free[name] for name in _SPLIT_NAMES if name in free]:
+        return named[0]
+    found = []
+    for column in free.values():
+        values = table[column].dropna().unique()
+        if len(values) <= 2 * len(SPLIT_CODES):
+            codes = [SPLIT_CODES.get(value.lower()) for value in values]
+            found += [column] * (len(set(codes) - {None}) > 1)
+    if len(found) > 1:
+        raise UserError(f"In {origin}, the split could be {' or '.join(found)}. Name one of them split.")
+    return next(iter(found), None)

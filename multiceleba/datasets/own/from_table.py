@@ -1,0 +1,144 @@
+"""A user's own data set: a row for each image, with its class, and any split, biases and person."""
+
+import logging
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from multiceleba._util.errors import UserError, counted
+from multiceleba._util.names import fold
+from multiceleba.benchmark import store
+from multiceleba.benchmark.record import Preprocessing, Provenance
+from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, split_codes
+from multiceleba.datasets.data_set import Contents, DataSet
+from multiceleba.datasets.own.attributes import read_attributes
+from multiceleba.datasets.own.columns import Roles, find_roles, known_names
+from multiceleba.datasets.own.folders import list_classes
+from multiceleba.datasets.own.formats import Rows, read_rows
+from multiceleba.datasets.own.labels import encode
+from multiceleba.datasets.own.paths import Paths
+from multiceleba.datasets.own.unknown import NO_VALUE, without_unknown
+from multiceleba.datasets.people import people_in_paths, people_of
+from multiceleba.datasets.request import BuildRequest
+from multiceleba.sources.embedded import embedded_images
+from multiceleba.sources.images import FoundImages
+from multiceleba.sources.tree import Tree
+
+log = logging.getLogger(__name__)
+
+
+def read(request: BuildRequest, root: Path) -> Contents:
+    path = request.table or request.folder
+    origin, name = str(path or "The table"), request.name or _default_name(path, request, root)
+    if request.folder:
+        rows = Rows(list_classes(Tree.open(request.folder, root), request.bias_names), {})
+    else:
+        rows = read_rows(path or request.in_memory, origin, known_names(request).__contains__)
+    raw = _tidied(rows.table, origin)
+    roles = find_roles(raw, rows.images, request, origin)
+    splits = _splits(raw, roles.split, origin)
+    ids, find_images = _images(raw[roles.image], splits, rows, request, root)
+    table = pd.DataFrame({"image_id": ids, "split": splits})
+    if len(repeated := ids[table.duplicated()]):
+        raise UserError(f"{origin} repeats {counted(len(repeated), 'image')}, such as {repeated.iloc[0]}.")
+
+    if (people := _people(raw, roles, ids, splits == TEST)) is not None:
+        table["person"] = people
+    target, table["target"] = encode(_classes(raw[roles.target], ids, request, origin), roles.target)
+    attributes, columns = read_attributes(raw, roles, (splits == TRAIN).to_numpy(), request)
+    table = pd.concat([table, pd.DataFrame(columns, table.index)], axis="columns")
+    provenance = Provenance(str(path.absolute()) if path else None, request.shares, request.seed)
+    record = {"name": name, "target": target, "attributes": attributes, "provenance": provenance}
+    return Contents(table, find_images, record)
+
+
+def _default_name(path: Path | None, request: BuildRequest, root: Path) -> str:
+    """After the file. Many are called metadata.csv, so one must not replace another's benchmark."""
+    if path is None:
+        raise UserError("A table in memory has no name to go by. Give the benchmark one, as name='...'.")
+    chosen = [path.resolve().name if path.is_dir() else path.stem, request.target or ""]
+    chosen.append((request.biases or "") if request.guiding else "")
+    stem = re.sub(r"[^a-z0-9._]+", "-", " ".join(chosen).lower()).strip("-._") or "table"
+    name, source = request.derived_name(stem), str(path.absolute())
+    if any(r.name == name and r.provenance.source != source for r in store.records(root)):
+        raise UserError(f"A benchmark named {name} was built from other files. Give this one a --name.")
+    return name
+
+
+def _tidied(table: pd.DataFrame, origin: str) -> pd.DataFrame:
+    table = table.loc[:, table.columns != ""].rename(columns=str)
+    if len(twice := table.columns[table.columns.map(fold).duplicated()]):
+        raise UserError(f"{origin} has two columns named {twice[0]}.")
+    for name in table.select_dtypes(exclude="category").dropna(axis="columns", how="all"):
+        table[name] = (stripped := table[name].str.strip()).mask(stripped == "")
+    return table
+
+
+def _splits(raw: pd.DataFrame, column: str | None, origin: str) -> pd.Series:
+    """Splits that have no rows are made later, from training's."""
+    if column is None or raw[column].isna().all():
+        return pd.Series(TRAIN, raw.index, np.int8)
+    codes = split_codes(written := raw[column].astype(object).fillna(""))
+    if len(unknown := written[codes.isna()]):
+        raise UserError(
+            f"{origin} has {counted(len(unknown), 'row')} whose {column} is not train, val or test, such as "
+            f"{unknown.iloc[0]!r}. Correct or remove them. Without that column, the splits are made for you."
+        )
+    if not (codes == TRAIN).any():
+        raise UserError(f"{origin} has no train rows. Without its column {column}, splits are made for you.")
+    return codes.astype(np.int8)
+
+
+def _images(
+    written: pd.Series, splits: pd.Series, rows: Rows, request: BuildRequest, root: Path
+) -> tuple[pd.Series, Callable[[], FoundImages]]:
+    """Each row's id, and how to find its image."""
+    if (column := str(written.name)) in rows.images:
+        ids = written.fillna("").astype(str).str.replace(r"^.*[/\\]", "", regex=True)
+        if ids.duplicated().any() or ids.isin(["", ".", ".."]).any():
+            ids = splits.map(dict(enumerate(SPLITS))) + "-" + splits.groupby(splits).cumcount().astype(str)
+        return ids, partial(embedded_images, rows.images[column], column, ids.tolist(), root)
+    if len(empty := written.index[written.isna() | written.isin(NO_VALUE)]):
+        raise UserError(f"{column} has {counted(len(empty), 'empty value')}, as in data row {empty[0] + 1}.")
+    table = request.table or Path()
+    paths = Paths.of(written, request.folder or request.source or (table if table.is_dir() else table.parent))
+    return paths.ids, partial(paths.find, request, root)
+
+
+def _people(raw: pd.DataFrame, roles: Roles, ids: pd.Series, is_tested: pd.Series) -> pd.Series | None:
+    if not roles.people:
+        return people_in_paths(ids)
+    named = pd.DataFrame({column: without_unknown(raw[column], None) for column in roles.people})
+    if nameless := named.isna().all(axis="columns").sum():
+        count = counted(nameless, "row")
+        log.warning("%s is unknown in %s. Each counts as a person of its own.", roles.people[0], count)
+    return people_of(named, ids, is_tested)
+
+
+def _classes(column: pd.Series, ids: pd.Series, request: BuildRequest, origin: str) -> pd.Series:
+    """A class may be called `unknown`, so only what programs write for an empty cell is none."""
+    if len(empty := ids[column.isna() | column.isin(NO_VALUE if request.unknown is None else ())]):
+        raise UserError(
+            f"{origin} has {counted(len(empty), 'empty value')} of {column.name}, such as for "
+            f"{empty.iloc[0]}. Every image needs a class: fill them in, or remove those rows."
+        )
+    return column
+
+
+_OPTIONS = (
+    "target",
+    "guiding",
+    "seed",
+    "fit",
+    "person",
+    "image",
+    "cut",
+    "unknown",
+    "overlap",
+    "select_on_test",
+)
+DATA_SET = DataSet(read, None, (), "unbiased", Preprocessing(fit="pad"), options=_OPTIONS, makes_splits=True)

@@ -1,0 +1,94 @@
+"""From the paths in a user's table to ids, and from those to the files that they mean."""
+
+import os
+import posixpath
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from multiceleba._util.errors import UserError
+from multiceleba.datasets.own.matching import match, why_none
+from multiceleba.datasets.request import BuildRequest
+from multiceleba.sources.images import PATH_COLUMN, FoundImages
+from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
+
+_FILES_TRIED = 100
+_ABSOLUTE = r"/|~/|[A-Za-z][\w+.-]*:/"  # also a drive's letter, or an address
+_UNTIDY = r"//|(?:^|/)\.\.?(?:/|$)|/$"
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    ids: pd.Series
+    """They depend neither on where the images lie nor on how their files are named."""
+    shared: str
+    """What absolute paths, or those that lead up from their folder, have in front of their ids."""
+    folder: Path
+    """Where relative paths start from."""
+
+    @classmethod
+    def of(cls, written: pd.Series, folder: Path) -> "Paths":
+        paths, folder = written.str.replace("\\", "/", regex=False), folder.absolute()
+        paths = paths.mask(untidy := paths.str.contains(_UNTIDY), paths[untidy].map(posixpath.normpath))
+        is_absolute = paths.str.match(_ABSOLUTE)
+        if not (is_absolute.any() or paths.str.startswith("../").any()):
+            return cls(paths, "", folder)
+        below = paths[~is_absolute].map(lambda path: posixpath.normpath(f"{folder.as_posix()}/{path}"))
+        paths = paths.mask(~is_absolute, below)
+        start = os.path.commonprefix([paths.min(), paths.max()])  # noqa: RUF071
+        shared = start[: start.rfind("/") + 1]
+        return cls(paths.str.slice(len(shared)), shared, folder)
+
+    def find(self, request: BuildRequest, root: Path) -> FoundImages:
+        """Even a build without images looks at those at hand, since a leak would raise its scores too."""
+        ids, are_needed = self.ids.tolist(), request.partial or not request.labels_only
+        tree, is_in_place = self._place(ids[:_FILES_TRIED], request, root)
+        if not (are_needed or request.source or len(tree.images(ids[:_FILES_TRIED]).index)):
+            return tree.images([])
+        if (is_in_place or not self.shared) and len((exact := tree.images(ids)).index) == len(set(ids)):
+            return exact
+        ids = list(dict.fromkeys(ids))
+        paths = ids if is_in_place else [self.shared + image_id for image_id in ids]
+        files = _beside(ids, tree) if is_in_place else list(tree.walk())
+        try:
+            if not (matches := match(paths, files, str(tree))):
+                raise UserError(why_none(paths, files, str(tree)))
+        except UserError:
+            if are_needed:
+                raise
+            matches = {}
+        found = tree.images(matches.values())
+        id_of = {file: ids[row] for row, file in matches.items()}
+        index = found.index.assign(**{PATH_COLUMN: found.index.index}).rename(index=id_of)
+        return replace(found, index=index)
+
+    def _place(self, tried: list[str], request: BuildRequest, root: Path) -> tuple[Tree, bool]:
+        """Where to look, and whether that is the very folder that the ids were taken from."""
+        own, tree = Path(self.shared).expanduser(), Tree(self.folder)
+        if request.source:
+            tree = Tree.open(self.folder, root)
+        if self.folder.name.lower().endswith(ARCHIVE_ENDINGS):
+            while len(tree.children) == len(tree.folders()) == 1 and not tree.child(tried[0].split("/")[0]):
+                tree /= tree.folders()[0]  # It wraps its files in a folder.
+        elif self.shared and own.is_absolute() and any((own / path).parent.is_dir() for path in tried):
+            is_moved = request.source and not own.resolve().is_relative_to(self.folder.resolve())
+            if not (is_moved and _holds_any(tree, tried)):
+                return Tree(own), True
+        return tree, False
+
+
+def _holds_any(tree: Tree, paths: list[str]) -> bool:
+    names = {posixpath.basename(path).partition(".")[0] for path in paths}
+    return any(posixpath.basename(file).partition(".")[0] in names for file in tree.walk())
+
+
+def _beside(paths: list[str], tree: Tree) -> list[str]:
+    """The files in the folders that the paths name. The tree may be a whole disk."""
+    folders = {path[: path.rfind("/") + 1] for path in paths}
+    return [
+        folder + name
+        for folder in sorted(folders)
+        for name, is_folder in (tree / folder).children.items()
+        if not is_folder
+    ]

@@ -1,0 +1,125 @@
+"""Unknown labels, measurements, and splits that are made."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from multiceleba import MultiCelebA, UserError, make_benchmark
+from multiceleba.benchmark import store
+
+
+@pytest.fixture
+def clinic():
+    rng = np.random.default_rng(0)
+    patient = rng.integers(400, size=1200)
+    return pd.DataFrame(
+        {
+            "file": [f"{n}.png" for n in range(1200)],
+            "patient_id": [f"P{n}" for n in patient],
+            "label": patient % 2,
+            "drain": (patient % 2) ^ (patient % 50 < 2),
+            "age": rng.integers(18, 90, size=1200),
+        }
+    )
+
+
+def built(table, **options):
+    return store.load(make_benchmark(table, name="t", labels_only=True, replace=True, **options))
+
+
+@pytest.mark.parametrize(
+    ("written", "unknown", "codes"),
+    [
+        (["F", "M", None, "NA", "Unknown", "?", "not recorded", " "], None, [0, 1] + [-1] * 6),
+        (["Mild", "None", "Severe"], None, [0, 1, 2]),
+        ([-1, 1], None, [0, 1]),
+        ([-1, 0, 1], None, [0, 1, 2]),
+        ([-1, 0, 1.0], [-1], [-1, 0, 1]),
+        ([-1, 1, 2, 6], None, [-1, 0, 1, 2]),
+        (["EU", "NA", None, "other"], "Other", [0, 1, -1, -1]),
+    ],
+)
+def test_unknown_labels_are_read_and_reported(clinic, caplog, written, unknown, codes):
+    table = built(clinic.assign(x=written * (1200 // len(written))), biases="x", unknown=unknown).table
+    assert table["label:x"].tolist() == codes * (1200 // len(codes))
+    lost = codes.count(-1) * 1200 // len(codes)
+    assert (f"x is unknown in {lost} rows" in caplog.text) == bool(lost)
+    assert ("as a value" in caplog.text) == (codes == [0, 1, 2])
+
+
+def test_bands_are_those_of_pandas_with_quantiles_from_training(clinic, caplog):
+    clinic["split"] = np.where(clinic["patient_id"] < "P3", "train", "test")
+    clinic["age"] = clinic["age"].mask(clinic["split"] == "test", clinic["age"] + 30).mask(clinic.index < 5)
+    trained = clinic["age"][clinic["split"] == "train"]
+    for cut, edges in [
+        (None, [trained.quantile(0.5, "higher")]),
+        ({"age": 4}, trained.quantile([0.25, 0.5, 0.75], "higher")),
+        ({"Age": [40, 60.5]}, [40, 60.5]),
+    ]:
+        benchmark = built(clinic, biases="age", cut=cut)
+        expected = pd.cut(clinic["age"], [0, *edges, 200], right=False).cat.codes
+        assert benchmark.table["label:age"].tolist() == expected.tolist()
+    assert benchmark.grouping().biases[0].values == ("age<40", "40<=age<60.5", "age>=60.5")
+    assert f"40<=age<60.5 ({(expected == 1).sum()})" in caplog.text
+
+
+def test_codes_are_not_cut_and_a_mostly_empty_measure_has_two_bands(clinic):
+    rest = clinic.index % 20
+    more = clinic.assign(ward=rest, scanner_id=7 * rest, dose=np.where(clinic.index % 9, 0, clinic.index))
+    sizes = {a.name: len(a.values) for a in built(more, cut={"age": None}).record.attributes}
+    assert sizes == {"drain": 2, "age": 72, "ward": 20, "scanner_id": 20, "dose": 2}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cut": {"age": [60, 40]}}, "rising edges"),
+        ({"cut": {"age": 1}}, "cannot be cut"),
+        ({"cut": {"label": 2}}, "is the target"),
+        ({"cut": {"agee": 2}}, "Did you mean age"),
+        ({"biases": "told"}, "'>89' is not a number"),
+        ({"overlap": "yes"}, "one of drop, keep"),
+        ({"seed": -1}, "seed must be"),
+    ],
+)
+def test_a_mistake_is_named(clinic, options, message):
+    with pytest.raises(UserError, match=message):
+        built(clinic.assign(told=clinic["age"].astype(object).mask(clinic["age"] == 89, ">89")), **options)
+
+
+def test_made_splits_are_stratified_seeded_and_keep_people_whole(clinic, caplog):
+    def splits(table, **options):
+        return built(table, biases="drain", **options).table.set_index("image_id")["split"][clinic["file"]]
+
+    clinic["split"] = (made := splits(clinic)).to_numpy()
+    sizes = made.value_counts()
+    assert f"Made val ({sizes[1]}) and test ({sizes[2]}) from 1,200 rows, with seed 0" in caplog.text
+    assert clinic.groupby("patient_id")["split"].nunique().max() == 1
+    people = clinic.drop_duplicates("patient_id")
+    counts = pd.crosstab([people["label"], people["drain"]], people["split"]).to_numpy()
+    assert counts.min() > 0
+    assert np.abs(counts - counts.sum(axis=1, keepdims=True) * [0.7, 0.1, 0.2]).max() <= 1
+    given = clinic.pop("split")
+    assert splits(clinic.sample(frac=1, random_state=0)).equals(made)
+    assert not splits(clinic, seed=1).equals(made)
+    for kept in (1, 2):  # The column is known by its values, and the split that it has stays.
+        again = splits(clinic.assign(fold=np.where(given == kept, ["val", "test"][kept - 1], "train")))
+        assert set(again) == {0, 1, 2}
+        assert (again == kept).equals(made == kept)
+
+
+def test_rows_without_a_person_are_people_of_their_own(clinic):
+    people = built(clinic.assign(patient_id=clinic["patient_id"].mask(clinic.index < 50))).table["person"]
+    assert people.nunique() == 50 + clinic["patient_id"][50:].nunique()
+
+
+def test_a_table_without_biases_is_scored_by_class_and_keeps_its_columns(clinic):
+    built(clinic.assign(note=[f"seen {n}" for n in clinic.index]))
+    test = MultiCelebA(benchmark="t", split="test")
+    assert test.evaluate(np.zeros(len(test), dtype=int))["balanced"] == 50
+    given, kept = clinic.set_index("file").loc[test.metadata["image_id"]], store.load("t").split("test").rows
+    kept = kept.rename(columns=lambda name: name.rpartition(":")[2])
+    for ours, theirs in {"drain": "drain", "age_exact": "age", "patient_id": "patient_id"}.items():
+        assert kept[ours].tolist() == given[theirs].tolist()
+    assert kept["note"].tolist() == [f"seen {name.removesuffix('.png')}" for name in given.index]
+    assert MultiCelebA(benchmark="t", biases="drain").groups == ["G", "C"]
