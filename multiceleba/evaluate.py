@@ -36,17 +36,18 @@ def evaluate(
         resamples: Has no effect: the intervals are computed, not drawn.
     """
     from multiceleba._util.files import to_json
+    from multiceleba.board.folders import names_entry
     from multiceleba.predictions.run_folders import split_to_score
     from multiceleba.scoring.report import format_lead
     from multiceleba.scoring.scores import Comparison
 
     if not files:
         raise UserError("Name a prediction file or a run's folder to score.")
-    names_entry = len(against) == 1 and _names_entry(against[0])
-    scored = split_to_score([*files, *(() if names_entry else against)], split, benchmark, biases, root)
+    is_entry = len(against) == 1 and names_entry(against[0])
+    scored = split_to_score([*files, *(() if is_entry else against)], split, benchmark, biases, root)
     methods = [_of_files(files, scored)]
     if against:
-        methods.append(_of_entry(against[0], scored) if names_entry else _of_files(against, scored))
+        methods.append(_of_entry(against[0], scored) if is_entry else _of_files(against, scored))
     compared = Comparison(scored, [runs for _, runs in methods])
     report = compared.report()
     if json:
@@ -67,19 +68,11 @@ def _of_files(paths: Sequence[Path], split: "Split") -> tuple[str, list["Predict
     return f"{paths[0]}{', ...' if len(paths) > 1 else ''}", runs
 
 
-def _names_entry(path: Path) -> bool:
-    from multiceleba.board.entries import is_entry
-
-    return is_entry(path) or not (path.exists() or path.suffix or len(path.parts) > 1)
-
-
 def _of_entry(name: Path, split: "Split") -> tuple[str, list["Predictions"]]:
     from multiceleba.board.folders import find_entry
     from multiceleba.scoring.probabilities import Predictions
 
-    entry = find_entry(name, split.benchmark)
-    if split.name != "test":
-        raise UserError(f"The entry {entry.name} has only test predictions, so leave out --split.")
+    entry = find_entry(name, split)
     return f"the entry {entry.name}", list(map(Predictions, entry.runs))
 
 

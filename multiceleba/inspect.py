@@ -13,6 +13,7 @@ from multiceleba._util.errors import UserError, printable
 if TYPE_CHECKING:
     from multiceleba.benchmark.benchmark import Split
     from multiceleba.inspection.gallery import Saliency
+    from multiceleba.scoring.probabilities import Predictions
 
 log = logging.getLogger("multiceleba.inspect")
 
@@ -34,7 +35,7 @@ def inspect(
     """Show on one page what a model leans on, where it is worst, and its most confident mistakes.
 
     Args:
-        path: A run's folder, or a table with `image_id` and `prediction`.
+        path: A run's folder, a table with `image_id` and `prediction`, or a leaderboard entry, such as moo.
         out: The folder to write inspection.html in, or a file ending in .html.
         split: The split that was predicted.
         no_gallery: Leave out all single images and their labels, so that the page can be shared.
@@ -43,23 +44,24 @@ def inspect(
         device: Where to compute the saliency maps, such as cpu or cuda:1.
     """
     from multiceleba._util.files import to_json, write_atomically
+    from multiceleba.board.folders import names_entry
     from multiceleba.inspection.findings import Findings
     from multiceleba.inspection.gallery import make_gallery
     from multiceleba.inspection.page import format_html
-    from multiceleba.predictions.matching import match_with_scores
     from multiceleba.predictions.run_folders import split_to_score
 
-    if model and not path.is_dir():
+    is_entry = names_entry(path)
+    is_run = path.is_dir() and not is_entry
+    if model and not is_run:
         raise UserError(f"--model goes with a run's folder, and {path} is none. Leave it out.")
-    inspected = split_to_score([path], split, benchmark, biases, root).scorable
-    predictions = match_with_scores(path, inspected)
+    inspected = split_to_score([] if is_entry else [path], split, benchmark, biases, root).scorable
+    name, predictions = (_of_entry if is_entry else _of_file)(path, inspected)
     findings, gallery = Findings.of(inspected, predictions.classes), None
     if not no_gallery:
-        saliency = "" if no_saliency else _saliency(path, inspected, model, device)
-        gallery = make_gallery(inspected, predictions, findings.shown_cells, saliency)
-        if gallery.lacks and path.is_dir():
+        saliency = "" if no_saliency else _saliency(path if is_run else None, inspected, model, device)
+        gallery = make_gallery(inspected, predictions, findings.lowest_first, saliency)
+        if gallery.lacks and is_run:
             log.warning("%s", gallery.lacks)
-    name = path.resolve().name if path.is_dir() else Path(path.parent.name, path.name).as_posix()
     out = out or Path("inspections", re.sub(r"\W+", "-", name).strip("-"))
     page = out if out.suffix.lower() == ".html" else out / "inspection.html"
     write_atomically(page, format_html(name, findings, gallery).encode())
@@ -72,12 +74,27 @@ def inspect(
         print(findings, printable(wrote), sep="\n")
 
 
-def _saliency(run: Path, split: "Split", model: str | None, device: str | None) -> "Saliency | str":
+def _of_file(path: Path, split: "Split") -> tuple[str, "Predictions"]:
+    from multiceleba.predictions.matching import match_with_scores
+
+    name = path.resolve().name if path.is_dir() else Path(path.parent.name, path.name).as_posix()
+    return name, match_with_scores(path, split)
+
+
+def _of_entry(name: Path, split: "Split") -> tuple[str, "Predictions"]:
+    from multiceleba.board.folders import find_entry
+    from multiceleba.scoring.probabilities import Predictions
+
+    entry = find_entry(name, split)
+    return f"{entry.name}, seed {entry.description.seeds[0]}", Predictions(entry.runs[0])
+
+
+def _saliency(run: Path | None, split: "Split", model: str | None, device: str | None) -> "Saliency | str":
     """What makes the maps, or why there are none. The rest of the page is worth having without them."""
-    if not run.is_dir():
+    if run is None:
         return "Saliency maps need the network: inspect a run's folder to see them."
     if not find_spec("captum"):
-        return "Saliency maps need Captum: install this package with its extra `saliency`."
+        return "Saliency maps need Captum: pip install captum"
     from reference_training.runs.saliency import Occluder
 
     try:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.names import OFFICIAL, fold
-from multiceleba.benchmark.benchmark import Benchmark
+from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.record import Record
 from multiceleba.board.entries import Entry, is_entry, read_description, read_entry
 from multiceleba.board.tracks import PAPERS, track_of
@@ -30,12 +30,19 @@ def shipped_for(record: Record) -> list[Path]:
     ]
 
 
-def find_entry(name: Path, benchmark: Benchmark) -> Entry:
+def names_entry(path: Path) -> bool:
+    """An entry's folder, or a bare word that is no file."""
+    return is_entry(path) or not (path.exists() or path.suffix or len(path.parts) > 1)
+
+
+def find_entry(name: Path, split: Split) -> Entry:
     """From an entry's folder, or else the shipped entry with this name or method."""
     if not is_entry(name):
-        name = _shipped_named(str(name), benchmark.record)
+        name = _shipped_named(str(name), split.benchmark.record)
+    if split.name != "test":
+        raise UserError(f"The entry {name.name} has only test predictions, so leave out --split.")
     try:
-        return read_entry(name, benchmark)
+        return read_entry(name, split.benchmark)
     except UserError as error:
         raise UserError(f"Cannot use the entry {name}. {error}") from None
 

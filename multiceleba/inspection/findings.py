@@ -55,6 +55,10 @@ class Findings:
             return dict(sorted(cells, key=lambda item: item[1].target))
         return dict(sorted(cells, key=lambda item: item[1].accuracy.high)[:_LOWEST_CELLS])
 
+    @property
+    def lowest_first(self) -> list[int]:
+        return sorted(self.shown_cells, key=lambda number: self.cells[number].accuracy.value)
+
     def class_name(self, reliance: Reliance) -> str:
         return self.split.grouping.target.values[reliance.predicted]
 
@@ -80,7 +84,7 @@ class Findings:
             lines.append(f"No reliance was found among {looked_at}. One too small to show may remain.")
         else:
             lines.append("It has no attribute that varies within a class, so no reliance can be measured.")
-        lowest = min(self.cells.values(), key=lambda cell: cell.accuracy.value)
+        lowest = self.cells[self.lowest_first[0]]
         lines.append(f"Lowest cell: {lowest.meaning}: {_percent(lowest.accuracy, lowest.size)}")
         for worst in self.slices[:1]:
             name = f"{worst.whole}, {value_name(worst.attribute, worst.having)}"
@@ -92,7 +96,7 @@ class Findings:
         return (
             f"{value_name(reliance.attribute, reliance.having)} -> {self.class_name(reliance)}: "
             f"{difference.value:+.0f} [{difference.low:+.0f}, {difference.high:+.0f}]"
-        ) + (f", but {rest.value:+.0f} with {self.found[0].attribute.name} held fixed" if rest else "")
+        ) + (f"; {rest.value:+.0f} with {self.found[0].attribute.name} held fixed" if rest else "")
 
     def _reliance(self, reliance: Reliance) -> dict[str, Any]:
         return _bounded(reliance.difference) | {

@@ -31,7 +31,7 @@ class Reliance:
     images: int
     """Those on the rarer side of the comparison."""
     beyond_first: Estimate | None = None
-    """For a later finding, the difference when the first is held fixed too."""
+    """For a later finding, the difference when the first is held fixed too. A named bias always is."""
 
     @property
     def is_found(self) -> bool:
@@ -50,7 +50,7 @@ def scan(split: Split, classes: np.ndarray) -> list[Reliance]:
     strongest = filter(None, (comparison.strongest() for comparison in comparisons))
     reliances = sorted(strongest, key=lambda reliance: -reliance.clearance)
     for place, later in enumerate(reliances[1:], 1):
-        if later.is_found:
+        if later.is_found and reliances[0].attribute not in biases:
             stricter = _Comparison(split, classes, later.attribute, (*biases, reliances[0].attribute))
             if rest := stricter.measure(later.having, later.predicted):
                 reliances[place] = replace(later, beyond_first=rest.difference)

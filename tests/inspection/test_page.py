@@ -44,9 +44,10 @@ def inspect(cli, toy):
 
 def test_the_gallery_has_each_cells_surest_mistakes(inspect, toy):
     test = toy.split("test")
-    wrong = test.metadata()[smiling_model(test) != test.targets]
+    rows = test.metadata().assign(right=smiling_model(test) == test.targets)
+    rows["accuracy"] = rows.groupby("cell")["right"].transform("mean")
     printed, page = inspect()
-    surest = wrong[::-1].groupby("cell").head(6).sort_values(["target", "cell"], kind="stable")
+    surest = rows[~rows["right"]][::-1].groupby("cell").head(6).sort_values(["accuracy", "target", "cell"])
     assert re.findall(r'alt="(\d+\.jpg)"', page) == surest["image_id"].tolist()
     assert printed.splitlines()[2].startswith("  smiling -> high cheekbones: +6")
     assert "own machine" not in page
@@ -101,6 +102,7 @@ def test_the_page_is_bounded(cli, biases):
     assert (page.count('class="cell"'), len(page) < 60_000) == (16, True)
 
 
+@pytest.mark.integration
 def test_the_page_in_a_browser(inspect, toy):
     browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if browser is None:
@@ -128,9 +130,8 @@ def test_the_page_in_a_browser(inspect, toy):
         assert page.locator(".reliance:visible").count() == 39
 
 
-@pytest.mark.parametrize("entry", ["logit-adjustment-quick", "moo-quick"])
+@pytest.mark.parametrize("entry", ["logit-adjustment-quick", "moo"])
 def test_the_two_bias_winners_lean_on_smiling_first(cli, sample_root, entry):
-    (file,) = Path(__file__).parents[2].glob(f"[bm]*/**/multiceleba-partial/{entry}/seed-0.csv.gz")
-    reliance = json.loads(cli("inspect", file, "--root", sample_root, "--json", "--no-gallery"))["reliance"]
+    reliance = json.loads(cli("inspect", entry, "--root", sample_root, "--json", "--no-gallery"))["reliance"]
     assert next(iter(reliance)) == "smiling"
     assert reliance["smiling"]["low"] > 35

@@ -75,4 +75,4 @@ def test_a_built_in_network_needs_no_option(trained, cli, tiny_root, monkeypatch
     monkeypatch.setattr("multiceleba.inspect.find_spec", lambda name: None)
     cli("inspect", "run", "--root", tiny_root)
     assert maps_on_the_page() == 0
-    assert "extra `saliency`" in Path("inspections/run/inspection.html").read_text("utf-8")
+    assert "pip install captum" in Path("inspections/run/inspection.html").read_text("utf-8")
