@@ -86,6 +86,8 @@ class Config:
     """The rule by which validation chooses the weights. Only the first three read bias labels."""
     eval_every: Count | None = None
     """Steps between validations. None: an epoch. There are three more before the first."""
+    eval_images: Count | None = None
+    """Validate checkpoints on a draw of about this many images, if there are ten times more. None: on all."""
     patience: Positive | None = 50
     """Stop after this many epochs without a new best. None: never."""
 
@@ -105,6 +107,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "flip": True,
         "shift": 4,
         "eval_every": 40,
+        "eval_images": 512,
         "patience": None,
     },
     "sprint": {

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import torch
+from tqdm import tqdm
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
@@ -19,6 +20,9 @@ from multiceleba.loading.sampling import balancing_weights, draw_epoch
 from multiceleba.loading.source import to_device
 from reference_training.data.inputs import Inputs
 from reference_training.networks.classifier import Classifier
+from reference_training.networks.folding import can_fold, folded
+
+_FOLDED_BATCH_PIXELS = 64 * 112**2  # As fast as larger batches, in a part of their memory.
 
 Sampler = Callable[[np.random.Generator], Iterator[np.ndarray]]
 """From a random generator to an endless stream of batches of rows."""
@@ -68,7 +72,13 @@ class Groups:
 
 class Examples:
     def __init__(
-        self, split: Split, inputs: Inputs, batch_size: int, with_bias_labels: bool, shared: bool = False
+        self,
+        split: Split,
+        inputs: Inputs,
+        batch_size: int,
+        with_bias_labels: bool,
+        shared: bool = False,
+        compiled: bool = False,
     ) -> None:
         """If `shared`, the ranks split the work of `outputs`, which all of them must then call."""
         self.num_classes = split.grouping.num_classes
@@ -81,6 +91,7 @@ class Examples:
         self._labelled = split if with_bias_labels else None
         self._batch_size = batch_size
         self._rank, self._ranks = (rank(), world_size()) if shared else (0, 1)
+        self._is_flexible = inputs.device.type == "cpu" and self._ranks == 1 and not compiled
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -146,20 +157,34 @@ class Examples:
         return Batch(self._inputs.fetch(rows, train=True), self.targets[on_device], on_device, step)
 
     def outputs(
-        self, model: Classifier, features: bool = False, rows: np.ndarray | None = None
+        self, model: Classifier, features: bool = False, rows: np.ndarray | None = None, progress: str = ""
     ) -> torch.Tensor:
-        """Logits or pooled features, by default of every row, in evaluation mode and without augmentation."""
+        """Logits or pooled features, by default of every row, in evaluation mode and without augmentation.
+
+        With `progress`, a long pass shows a bar of that name.
+        """
         rows = np.arange(len(self)) if rows is None else rows
-        was_training, size = model.training, min(self._batch_size // self._ranks, len(rows))
-        apply = model.eval().features if features else model.eval()
-        # The last batch is filled up from the start, since compiled code knows only one shape.
-        batches = np.resize(rows, (self._ranks, math.ceil(len(rows) / (self._ranks * size)), size))[
-            self._rank
-        ]
+        was_training = model.training
+        if self._is_flexible:
+            batches, network = self._loose_batches(rows, model)
+        else:
+            # The last batch is filled up from the start, since compiled code knows only one shape.
+            size = min(self._batch_size // self._ranks, len(rows))
+            shape = self._ranks, math.ceil(len(rows) / (self._ranks * size)), size
+            batches, network = list(np.resize(rows, shape)[self._rank]), model
+        apply = network.eval().features if features else network.eval()
+        if progress and not self._rank:
+            batches = tqdm(batches, progress, leave=False, delay=2, disable=None)  # type: ignore[assignment]
         with torch.no_grad():
             outputs = torch.cat([apply(self._inputs.fetch(batch)) for batch in batches])
         model.train(was_training)
         return (whole_batch(outputs) if self._ranks > 1 else outputs)[: len(rows)]
+
+    def _loose_batches(self, rows: np.ndarray, model: Classifier) -> tuple[list[np.ndarray], Classifier]:
+        size = self._batch_size
+        if can_fold(model):
+            model, size = folded(model), max(1, _FOLDED_BATCH_PIXELS // self.size**2)
+        return np.array_split(rows, math.ceil(len(rows) / size)), model
 
     def _grouped(self, keys: np.ndarray, name_of_row: Callable[[int], str]) -> Groups:
         _, examples, labels = np.unique(keys, axis=0, return_index=True, return_inverse=True)

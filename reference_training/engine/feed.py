@@ -45,7 +45,8 @@ class Feed:
 
     def examples(self, name: str, with_bias_labels: bool) -> Examples:
         split = self._split(name)
-        return Examples(split, self._inputs(split), self._config.batch_size, with_bias_labels, shared=True)
+        inputs, size = self._inputs(split), self._config.batch_size
+        return Examples(split, inputs, size, with_bias_labels, shared=True, compiled=self._hardware.compile)
 
     def cache(self, model: str | None = None, **changes: Any) -> FeatureCache:
         """Of the run's backbone as it starts, or of another with its pretrained weights."""

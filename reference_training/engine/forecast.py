@@ -19,14 +19,17 @@ _TIMED_SECONDS = 0.3
 _SLOWEST_FLOPS, _SLOWEST_EMPTY_STEP = 2e10, 0.01
 
 
-def announce_if_long(method: Method, trained: Iterable[nn.Parameter], steps: int, validations: int) -> bool:
-    """Whether there was anything to say. `trained` has the weights of all the method's networks."""
+def announce_if_long(method: Method, trained: Iterable[nn.Parameter], steps: int, validated: int) -> bool:
+    """Whether there was anything to say. `trained` has the weights of all the method's networks.
+
+    `validated` counts the images of all validations.
+    """
     context = method.context
     weights = sum(parameter.numel() for parameter in trained)
     if context.hardware.device.type != "cpu" or not _could_be_long(context, weights, steps):
         return False
     # Validation has no backward pass, which is two thirds of a step.
-    images = steps * context.config.batch_size + validations * len(context.val) / 3
+    images = steps * context.config.batch_size + validated / 3
     networks = max(1, weights / sum(parameter.numel() for parameter in method.model.parameters()))
     seconds = images * networks * _seconds_per_image(method) / world_size()
     if seconds >= LONG_SECONDS:

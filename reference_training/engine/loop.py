@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,18 +23,19 @@ from reference_training.engine.context import Context
 from reference_training.engine.draws import Draws
 from reference_training.engine.method import Method, Stage
 from reference_training.engine.replicas import Replicas
-from reference_training.engine.rules import RULES, Judge, Selection
-from reference_training.engine.selection import Candidate, shortlist
+from reference_training.engine.rules import Selection
 from reference_training.engine.state.snapshot import State
+from reference_training.engine.validation import NotFiniteError, Validation
 from reference_training.networks.classifier import Classifier, move_average
 
 log = logging.getLogger("multiceleba.train")
 
 CHECKPOINT_SECONDS = 30
+"""At the least. Where saving is slow, the wait grows up to tenfold, so that it takes 1% of the time."""
 _STEPS_BETWEEN_SYNCS = 50
 
 Observer = Callable[[Progress, np.ndarray | None], None]
-"""Called after each row of the history, with the classes predicted for validation if the stage selects."""
+"""Called after each row of the history, with the classes of the validated rows if the stage selects."""
 
 
 class DivergedError(UserError):
@@ -48,6 +48,10 @@ class Loop:
     All randomness is drawn anew from the seed, the stage, the step and the rank. A resumed run
     therefore repeats an unbroken one without any global generator's state being saved.
     """
+
+    selection: Selection
+    logits: np.ndarray
+    """Both are the result's, on all of validation, once `fit` has returned."""
 
     def __init__(
         self,
@@ -66,8 +70,7 @@ class Loop:
         self._val = val
         self._observe = observe
         self._checkpoints = checkpoints
-        self._kept: dict[int, dict[str, torch.Tensor]] = {}
-        """The weights of the candidates that may still win, by their positions, the best one's first."""
+        self._validation = Validation(context, val)
         self._replicas = Replicas(context.hardware.device)
         self._has_announced = self._replicas.rank > 0
         self._taken = {*point_metrics(val.targets, val), self._config.select, "step", "loss"}
@@ -77,37 +80,31 @@ class Loop:
         hardware = self._context.hardware
         hardware.tune_process(self._context.batch_pixels)
         with random_state_kept(hardware.device), self._replicas.averaging_gradients():
-            self._seed()
-            self._method.start(self._context)
-            result = copy.deepcopy(self._method.model)
-            for index, stage in enumerate(self._method.stages()):
-                self._take_or_run(index, stage)
-                self._seed(index)
-        if not self._kept:
-            raise UserError("The method has no stage with `selects=True`, so there is no result.")
+            result = self._start()
+            try:
+                for index, stage in enumerate(self._method.stages()):
+                    self._take_or_run(index, stage)
+                    self._seed(index)
+                self.selection, self.logits = self._validation.conclude(result, self.progress)
+            except NotFiniteError:
+                raise self._diverged("The network's output is not finite") from None
         self._collect_logged()
         if self.progress.logged:  # After the last stage.
             history.add_row(self.progress)
-        result.load_state_dict(next(iter(self._kept.values())))
         return result.eval()
 
     def result_with(self, weights: dict[str, torch.Tensor]) -> Classifier:
         """What `fit` gave, from its saved weights and without training."""
         with random_state_kept(self._context.hardware.device):
-            self._seed()
-            self._method.start(self._context)
-        result = copy.deepcopy(self._method.model)
+            result = self._start()
         result.load_state_dict({name: weights[name] for name in result.state_dict()})
         return result.eval()
 
-    @property
-    def selection(self) -> Selection:
-        rule, best = self._judge.rule, next(iter(self._kept))
-        return Selection(rule.name, rule.reads_bias_labels, self.progress.candidates[best])
-
-    @cached_property
-    def _judge(self) -> Judge:
-        return RULES[self._config.select].on(self._val, self._method.inferred_groups)
+    def _start(self) -> Classifier:
+        """Start the method, and return a network that can take the result's weights."""
+        self._seed()
+        self._method.start(self._context)
+        return copy.deepcopy(self._method.model)
 
     def _take_or_run(self, index: int, stage: Stage) -> None:
         folder = None if index else self._shared_stages
@@ -121,17 +118,17 @@ class Loop:
                 shared.offer(self.progress)
 
     def _run_stage(self, index: int, stage: Stage) -> None:
-        if stage.selects:
-            _ = self._judge  # Before the stage moves the method, so that a resumed run has the same groups.
+        if stage.selects:  # Before the stage moves the method, so that a resumed run infers the same groups.
+            self._validation.prepare(self._method.inferred_groups)
         model = self._method.model
         evaluated = copy.deepcopy(model) if self._config.averaging else model
         draws = Draws(stage.sampler, np.random.default_rng([self._config.seed, index]))
-        roots = {"self": self._method, "average": evaluated, "kept": self._kept}
+        roots = {"self": self._method, "average": evaluated, **self._validation.state}
         state = State(roots | {"stage.step": stage.step, "sampler": draws.state})
         path = self._checkpoints and self._checkpoints / f"stage-{index + 1}.safetensors"
         self._begin(index, stage, draws, state, path)
         self._replicas.copy_first(state.modules)
-        progress, saved_at = self.progress, time.monotonic()
+        progress, save_at = self.progress, time.monotonic() + CHECKPOINT_SECONDS
         validations = self._validation_steps(stage.steps)
         pauses = sorted({*validations, *range(0, stage.steps, _STEPS_BETWEEN_SYNCS), 0})
         if not stage.steps:
@@ -139,7 +136,7 @@ class Loop:
         elif progress.step < stage.steps and not (progress.stopped or self._has_announced):
             steps = max(stage.steps, 0 if stage.selects else self._context.steps) - progress.step
             trained = (p for o in state.optimizers for group in o.param_groups for p in group["params"])
-            validated = steps // self._validation_period
+            validated = steps // self._validation_period * self._validation.images
             self._has_announced = forecast.announce_if_long(self._method, trained, steps, validated)
         is_first = self._replicas.rank == 0
         with history.progress_bar(index, stage.steps, progress.step, is_first) as bar:
@@ -151,9 +148,8 @@ class Loop:
                 if end in validations:
                     bar.set_postfix_str(self._validate(stage, evaluated), refresh=False)
                 is_last = end == stage.steps or progress.stopped
-                if path and is_first and (is_last or time.monotonic() - saved_at >= CHECKPOINT_SECONDS):
-                    checkpoint.save(path, state, progress)
-                    saved_at = time.monotonic()
+                if path and is_first and (is_last or time.monotonic() >= save_at):
+                    save_at = _save(path, state, progress)
         model.load_state_dict(evaluated.state_dict())
         schedule.reset(state.optimizers)  # The next stage has its own.
 
@@ -215,40 +211,21 @@ class Loop:
         self._context.logged.clear()
 
     def _validate(self, stage: Stage, model: Classifier) -> str:
-        """Add a row to the history, keep the weights if they are the best, and return a summary."""
+        """Add a row to the history, keep the weights if they may win, and return a summary."""
         progress = self.progress
         row = history.add_row(progress)
         if not stage.selects:
             self._observe(progress, None)
             return ""
-        logits = self._context.val.outputs(model)
-        if not logits.isfinite().all():
-            raise self._diverged("The network's output is not finite")
-        classes = logits.argmax(dim=1).cpu().numpy()
-        row |= point_metrics(classes, self._val)
-        candidate = self._judge.candidate(classes == self._val.targets, progress.total_steps)
-        if self._config.select != "last":
-            row[self._config.select] = candidate.score
-        row |= {f"weight {name}": weight for name, weight in self._method.group_weights().items()}
-        self._consider(candidate, model)
-        self._observe(progress, classes)
-        shown: list[str] = [name for name in ("unbiased", "worst") if name in row] or ["accuracy"]
-        return "val " + ", ".join(f"{name} {row[name]:.1f}" for name in shown)
-
-    def _consider(self, candidate: Candidate, model: Classifier) -> None:
-        progress, patience, newest = self.progress, self._config.patience, len(self.progress.candidates)
-        progress.candidates.append(candidate)
-        places = shortlist(progress.candidates, self._context.train.num_classes, {*self._kept, newest})
-        if newest in places:
-            self._kept[newest] = {name: t.to("cpu", copy=True) for name, t in model.state_dict().items()}
-        kept = {place: self._kept[place] for place in places}
-        self._kept.clear()
-        self._kept |= kept
-        progress.best_step = progress.candidates[places[0]].step
+        metrics, classes = self._validation.consider(model, progress)
+        row |= metrics | {f"weight {name}": weight for name, weight in self._method.group_weights().items()}
         # The choice may go back to an earlier candidate, which does not mean that progress ended there.
         leader = max(reversed(progress.candidates), key=lambda candidate: candidate.score)
         waited = (progress.total_steps - max(progress.best_step, leader.step)) / self._context.steps_per_epoch
-        progress.stopped = patience is not None and waited >= patience
+        progress.stopped = self._config.patience is not None and waited >= self._config.patience
+        self._observe(progress, classes)
+        shown: list[str] = [name for name in ("unbiased", "worst") if name in row] or ["accuracy"]
+        return "val " + ", ".join(f"{name} {row[name]:.1f}" for name in shown)
 
     def _seed(self, *place: int, rank: int = 0) -> None:
         sequence = np.random.SeedSequence(self._config.seed, spawn_key=place)
@@ -261,3 +238,11 @@ class Loop:
             f"{symptom} at step {self.progress.total_steps}, so training has stopped. "
             f"Try a learning rate below {self._config.lr:g}, or --precision float32, with another --out."
         )
+
+
+def _save(path: Path, state: State, progress: Progress) -> float:
+    """Return when the next checkpoint is due."""
+    start = time.monotonic()
+    checkpoint.save(path, state, progress)
+    end = time.monotonic()
+    return end + min(max(CHECKPOINT_SECONDS, 100 * (end - start)), 10 * CHECKPOINT_SECONDS)

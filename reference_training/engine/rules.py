@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
 from multiceleba.scoring.metrics import defined_weights
 from reference_training.engine.selection import Candidate
+
+_LEAST_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,12 @@ class Rule:
 
     def fits(self, val: Split) -> bool:
         """Whether the split has the labels and the images that it needs."""
-        return not self.reads_bias_labels or self.name in dict(defined_weights(val))
+        return not self.reads_bias_labels or self.name in dict(defined_weights(val.scorable))
 
     def on(self, val: Split, inferred: Callable[[], np.ndarray] | None = None) -> "Judge":
         """Without `inferred`, the classes stand in for a method's groups."""
         if self.groups == "cells":
+            val = val.scorable
             groups, count = val.cells, val.grouping.num_cells
         else:
             groups = _numbered(inferred() if inferred and self.groups == "inferred" else val.targets, val)
@@ -66,6 +70,13 @@ class Judge:
     """Each row's, from 0. A row with -1 lies in none."""
     weights: np.ndarray
     """Each group's share in a mean."""
+
+    def draw(self, images: int, seed: int) -> np.ndarray:
+        """About so many rows, shared out by the groups' weights. A larger draw holds every smaller one."""
+        shuffled = np.random.default_rng(seed).permutation(len(self.groups))
+        groups = self.groups[shuffled]
+        caps = images * np.maximum([*self.weights, 0], _LEAST_SHARE)  # The last is for the rows in no group.
+        return np.sort(shuffled[pd.Series(groups).groupby(groups).cumcount().to_numpy() < caps[groups]])
 
     def candidate(self, hits: np.ndarray, step: int = 0, rows: np.ndarray | None = None) -> Candidate:
         """From whether each of `rows`, by default every row, got its class."""

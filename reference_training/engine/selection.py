@@ -65,6 +65,13 @@ def shortlist(candidates: Sequence[Candidate], num_classes: int, among: Collecti
     return chosen[:_SHORTLIST]
 
 
+def finalists(candidates: Sequence[Candidate], num_classes: int, among: Collection[int]) -> list[int]:
+    """The best few of `among`, where the scores come from a draw and more images may change their order."""
+    best, *others = (place for place in ranked(candidates, num_classes) if place in among)
+    may_win = (p for p in others if candidates[p].mean is None or _ties(candidates[p], candidates[best]))
+    return [best, *may_win][:_SHORTLIST]
+
+
 def _guesses(candidate: Candidate, top_mean: Candidate, chance: float) -> bool:
     """Its worst cell is no better than chance, and its mean is much nearer to chance than the best one."""
     return (

@@ -26,7 +26,7 @@ from reference_training.engine.state.snapshot import State
 log = logging.getLogger("multiceleba.train")
 
 MOST_BYTES = 2 << 30
-_CHOOSING = ("select", "patience", "steps", "epochs")
+_CHOOSING = ("select", "patience", "eval_images", "snapshots", "steps", "epochs")
 """Settings that change no step of a stage whose length is known."""
 
 

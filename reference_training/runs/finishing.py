@@ -46,7 +46,7 @@ class Finisher:
         self._observe(loop.progress)
         if rank() == 0:
             self.context.feed.save(model, folder.path / MODEL_FILE)
-        logits = {"val": self.context.val.outputs(model)}
+        logits = {"val": torch.from_numpy(loop.logits)}
         if scores_test:
             logits["test"] = self._test_logits(model)
         if rank() > 0:
@@ -80,7 +80,7 @@ class Finisher:
         return Selection(rule.name, rule.reads_bias_labels, candidate)
 
     def _test_logits(self, model: Classifier) -> torch.Tensor:
-        return self.context.feed.examples("test", with_bias_labels=False).outputs(model)
+        return self.context.feed.examples("test", with_bias_labels=False).outputs(model, progress="test")
 
     def _finish(self, scores: dict[str, Any], logits: dict[str, torch.Tensor], history: list[Row]) -> None:
         for name, outputs in logits.items():

@@ -1,13 +1,11 @@
 """Applying a finished run to a split, to another benchmark, or to new images."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import PathLike, resolve_root, write_atomically
@@ -134,13 +132,8 @@ def prepare(model: Classifier, split: Split, record: RunRecord, device: str | No
 def _logits(model: Classifier, split: Split, record: RunRecord, device: str | None) -> np.ndarray:
     inputs = prepare(model, split, record, device)
     batch_size = record.settings["batch_size"] // record.world_size  # It too changes the last digits.
-    with tqdm(desc="predicting", total=math.ceil(len(split) / batch_size), delay=2, disable=None) as bar:
-
-        def count(*_: Any) -> None:
-            bar.update()
-
-        with model.register_forward_hook(count):
-            return Examples(split, inputs, batch_size, with_bias_labels=False).outputs(model).cpu().numpy()
+    examples = Examples(split, inputs, batch_size, with_bias_labels=False)
+    return examples.outputs(model, progress="predicting").cpu().numpy()
 
 
 def _for_other_images(rule: Preprocessing, split: Split) -> Preprocessing:

@@ -35,6 +35,7 @@ class Probe(Method):
             "shift": 0,
             "steps": 100,
             "eval_every": 20,
+            "eval_images": None,
             "select": "last",
         }
     }

@@ -134,7 +134,8 @@ def carry_out(
     folder = RunFolder(Path(terms.out or Path("runs", place, f"{record.method}-{preset}-seed{config.seed}")))
     replicas = Replicas(hardware.device)
     check_same_run(record, replicas)
-    claim = folder.claim(record, plain_settings(Config(), kind()), is_named=bool(terms.out))
+    defaults = Config(eval_images=config.eval_images)  # A run may go on with a draw where it began without.
+    claim = folder.claim(record, plain_settings(defaults, kind()), is_named=bool(terms.out))
     with claim if is_owner else nullcontext(False) as is_trained:
         described = {"method": record.method, "preset": preset, "world_size": record.world_size}
         tracked = tracking(trackers, folder, described | record.settings)

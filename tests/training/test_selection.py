@@ -82,12 +82,12 @@ class Counting(Method):
     ],
 )
 def test_a_run_returns_the_winners_weights(toy_root, monkeypatch, at_steps_1_2_4_8_9, kept):
-    accuracies = (cells(*pair, count=8) for pair in at_steps_1_2_4_8_9)
+    accuracies = dict(zip((1, 2, 4, 8, 9), at_steps_1_2_4_8_9, strict=True))
     by_worst_cell = Candidate.by_worst_cell
     monkeypatch.setattr(
         Candidate,
         "by_worst_cell",
-        lambda _, sizes, step: by_worst_cell(next(accuracies), np.full(8, 500), step),
+        lambda _, sizes, step: by_worst_cell(cells(*accuracies[step], count=8), np.full(8, 500), step),
     )
     options = {"benchmark": "toy", "model": "mlp", "resolution": 4, "averaging": 0}
     run = train(Counting, "quick", root=toy_root, steps=9, eval_every=8, **options)
