@@ -1,8 +1,10 @@
 """`multiceleba sweep`"""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from tyro.conf import arg
 
@@ -22,15 +24,17 @@ def sweep(
     model: Annotated[str | None, cli.option("NAME")] = None,
     augment: Annotated[str | None, cli.option("NAME")] = None,
     out: Annotated[Path, cli.option("DIR")] = Path("runs", "sweep"),
+    save: Annotated[tuple[Path, ...], arg(metavar="FILE...")] = (),
     entries: cli.Entries = None,
-    devices: Annotated[str, cli.option("A,B", "every GPU, else cpu")] = "",
+    devices: Annotated[str, cli.option("A,B", "every GPU, else the CPU's cores")] = "",
     slurm: bool = False,
     partition: str | None = None,
     minutes: int = 240,
     gpus: int = 1,
     cpus: int = 8,
     memory_gb: int = 32,
-    benchmark: cli.BenchmarkName = OFFICIAL,
+    benchmark: Annotated[str, cli.option("A,B")] = OFFICIAL,
+    guiding: Annotated[tuple[str, ...], arg(metavar="SHARE...")] = (),
     root: cli.Root = None,
 ) -> None:
     """Tune methods on validation, repeat the best settings over seeds, and make leaderboard entries.
@@ -41,10 +45,11 @@ def sweep(
         preset: The settings to start from.
         trials: Settings to try for each method: the preset's, then its recipes and search ranges.
         seeds: Seeds for the chosen settings. An entry needs three.
-        fixed: Settings for every run, such as steps=200 lr=0.01. These are not searched.
+        fixed: Settings for every run, such as steps=200, or values to try, such as lr=0.001,0.01.
         model: For every run: the backbone, as for `multiceleba train`.
         augment: For every run: randaugment, trivialaugment, colorjitter or FILE.py:FUNCTION.
         out: The folder of runs. The same command goes on where it stopped.
+        save: Write the results as tables (.tex, .csv, .md) or figures (.png, .pdf, .svg).
         devices: Run one job at a time on each of these.
         slurm: Submit the jobs to Slurm, and wait for them.
         partition: Slurm: the partition.
@@ -52,56 +57,41 @@ def sweep(
         gpus: Slurm: 1 GPU for each job, or 0.
         cpus: Slurm: cores for each job.
         memory_gb: Slurm: memory for each job.
+        benchmark: Which built benchmarks to use. With several, the figure is a curve over them.
+        guiding: Run on a data set of digits with each of these guiding shares, such as 0.95 0.99.
     """
-    from multiceleba._util.files import resolve_root
-    from multiceleba.benchmark import store
-    from multiceleba.board.folders import default_folder
-    from reference_training.config.augment import augment_setting
-    from reference_training.runs.train import check_fit
-    from reference_training.sweeps import entering, plan, results, runners
-    from reference_training.sweeps.search import Sweep
+    from reference_training.sweeps.processes import importing_ahead
 
     if bool(listed(methods or "")) == bool(table):
         raise UserError("Give either --methods or --table.")
     if min(trials, seeds) < 1:
         raise UserError("--trials and --seeds must be at least 1.")
-    built, settings = store.load(benchmark, root), _settings(fixed)
-    settings |= {name: value for name, value in {"model": model, "augment": augment}.items() if value}
-    if "augment" in settings:  # Another spelling is the same sweep.
-        settings["augment"] = augment_setting(settings["augment"])
-    data_set = built.record.data_set
-    settings = plan.table_settings(table, data_set) | settings
-    test = built.split("test", plan.SCORED_WITH.get(table or "", settings.get("biases")))
-    settings["biases"] = ",".join(built.grouping(settings.get("biases")).bias_names)
-    variants = list(map(plan.Variant, listed(methods or ""))) or plan.table_variants(table, preset, data_set)
-    for variant in variants:  # before any job waits in a queue
-        check_fit(*variant.resolved(preset, settings, data_set), built)
-    cluster = runners.Slurm(out / "slurm-logs", partition, minutes, gpus, cpus, memory_gb)
-    search = Sweep(
-        built, resolve_root(root), out, preset, cluster if slurm else runners.Local(listed(devices))
-    )
+    with nullcontext() if slurm else importing_ahead():
+        from multiceleba._util.files import resolve_root
+        from multiceleba.reports.results import format_text
+        from multiceleba.reports.saving import ending_of
+        from reference_training.sweeps import local
+        from reference_training.sweeps.benchmarks import open_benchmarks
+        from reference_training.sweeps.slurm import Slurm
+        from reference_training.sweeps.sweep import Sweep
 
-    request = entering.Request(preset, settings, trials, seeds)
-    outcomes = search.run(variants, settings, trials, seeds)
-    for outcome in outcomes:
-        if outcome.is_complete:
-            entering.enter(outcome, entries or default_folder(built.record), built, request)
-    print(results.format_outcomes(outcomes, test, set(settings)))
-    if unfinished := sum(not outcome.is_complete for outcome in outcomes):
+        for path in save:
+            ending_of(path)
+        home, named = resolve_root(root), {"model": model, "augment": augment}
+        whole = Sweep(preset, trials, seeds, home, out, table)
+        for built in open_benchmarks(listed(benchmark), guiding, home):
+            whole.add(
+                built, listed(methods or ""), fixed, {name: text for name, text in named.items() if text}
+            )
+        cluster = Slurm(out / "slurm-logs", partition, minutes, gpus, cpus, memory_gb)
+        whole.run(cluster if slurm else partial(local.run_locally, listed(devices)))
+    whole.enter(entries)
+    print(format_text(results := whole.results()))
+    whole.save(results, save)
+    if unfinished := sum(not search.is_complete for search in whole.searches):
         raise UserError(
             f"{counted(unfinished, 'method')} did not finish: see the logs in {out}. Run it again to retry."
         )
-
-
-def _settings(pairs: Sequence[str]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        name = name.replace("-", "_")
-        if not equals or name in ("seed", "benchmark"):
-            raise UserError(f"--set takes NAME=VALUE for any setting but seed and benchmark, not {pair!r}.")
-        settings[name] = None if text.lower() in ("none", "null") else text
-    return settings
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

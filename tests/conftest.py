@@ -2,7 +2,7 @@ import json
 import os
 import socket
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -140,14 +140,17 @@ def server():
 
 @pytest.fixture
 def jobs_run(monkeypatch):
-    """A sweep's jobs run in this process, which is much faster. The list has their folders' names."""
+    """A sweep's jobs run in this process, which is much faster. The list names those that trained."""
     names = []
 
-    def run(self, jobs):
+    def run(devices, jobs, then):
         for job in jobs:
-            names.append(job.folder.path.name)
+            if not job.folder.is_trained():
+                names.append(job.folder.path.name)
             with suppress(UserError, KeyboardInterrupt):
                 job.train()
+            jobs += then(job, False)
 
-    monkeypatch.setattr("reference_training.sweeps.runners.Local.__call__", run)
+    monkeypatch.setattr("reference_training.sweeps.local.run_locally", run)
+    monkeypatch.setattr("reference_training.sweeps.processes.importing_ahead", nullcontext)
     return names

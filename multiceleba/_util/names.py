@@ -46,10 +46,12 @@ def file_safe(name: str) -> str:
     return name.lower()
 
 
+def module_paths(package_file: str) -> dict[str, Path]:
+    """A package's modules as users name them."""
+    return {path.stem.replace("_", "-"): path for path in sorted(Path(package_file).parent.glob("[!_]*.py"))}
+
+
 def module_summaries(package_file: str) -> dict[str, str]:
-    """A package's modules as users name them, each with its docstring's first line. None is imported."""
-    paths = sorted(Path(package_file).parent.glob("[!_]*.py"))
-    docstrings = (ast.get_docstring(ast.parse(path.read_bytes())) or "" for path in paths)
-    return {
-        p.stem.replace("_", "-"): text.partition("\n")[0] for p, text in zip(paths, docstrings, strict=True)
-    }
+    """Each with its docstring's first line. None is imported."""
+    trees = {name: ast.parse(path.read_bytes()) for name, path in module_paths(package_file).items()}
+    return {name: (ast.get_docstring(tree) or "").partition("\n")[0] for name, tree in trees.items()}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from multiceleba._util import user_files
 from multiceleba._util.errors import UserError, unknown_name
-from multiceleba._util.names import module_summaries
+from multiceleba._util.names import module_paths, module_summaries
 
 if TYPE_CHECKING:
     from reference_training.engine.method import Method
@@ -27,7 +27,7 @@ def find(name: str) -> "type[Method]":
     spelt = name.lower().replace("_", "-")
     if name.endswith(".py"):
         module = user_files.load(Path(name))
-    elif (built_in := ALIASES.get(spelt, spelt)) in summaries():
+    elif (built_in := ALIASES.get(spelt, spelt)) in module_paths(__file__):
         module = import_module(f"{__name__}.{built_in.replace('-', '_')}")
     else:
         raise unknown_name("method", name, [*summaries(), *ALIASES])

@@ -38,7 +38,7 @@ class Finisher:
 
     def train(self, scores_test: bool, shared_stages: Path | None) -> None:
         val, folder = self._split("val").scorable, self.folder
-        loop = Loop(self.method, self.context, val, self._observe, folder.checkpoints)
+        loop = Loop(self.method, self.context, val, self._observe, folder.checkpoints, shared_stages)
         try:
             model = loop.fit()
         except torch.cuda.OutOfMemoryError:

@@ -177,7 +177,7 @@ class RunFolder:
         write_atomically(self._metrics, _frame(history).to_csv(index=False).encode())
 
     def read_history(self) -> list[dict[str, float]]:
-        rows: Any = pd.read_csv(self._metrics, float_precision="round_trip").to_dict("records")
+        rows: Any = pd.read_csv(self._metrics).to_dict("records")
         return [{name: value for name, value in row.items() if pd.notna(value)} for row in rows]
 
     def write_plots(self, history: list[dict[str, float]], groups: list[str], title: str) -> None:

@@ -16,9 +16,8 @@ from multiceleba._util.files import from_json, read_limited
 from multiceleba.benchmark.benchmark import Benchmark
 from multiceleba.board.entries import Description, ranking_split, read_entry, write_entry
 from multiceleba.predictions.matching import match_predictions
-from reference_training import methods
 from reference_training.runs.submission import describe_runs
-from reference_training.sweeps.search import Outcome
+from reference_training.sweeps.search import Search
 
 log = logging.getLogger("multiceleba.sweep")
 _SUPERSEDED = ".superseded"
@@ -35,9 +34,9 @@ class Request:
     seeds: int
 
 
-def enter(outcome: Outcome, entries: Path, benchmark: Benchmark, request: Request) -> None:
-    description, files = _describe(outcome, benchmark, request)
-    name = f"{outcome.variant.name}-{request.preset}"
+def enter(search: Search, entries: Path, request: Request) -> None:
+    benchmark, (description, files) = search.benchmark, _describe(search, request)
+    name = f"{search.variant.name}-{request.preset}"
     folders = [entries / name, entries / f"{name}-{description.settings['sweep']}"]
     own = next((folder for folder in folders if _is_own(folder, description)), None)
     if own and _agrees(own, description, files, benchmark):
@@ -54,20 +53,21 @@ def enter(outcome: Outcome, entries: Path, benchmark: Benchmark, request: Reques
         write_entry(folder, description, files, benchmark)
         log.info("Added %s", folder)
     except UserError as error:
-        log.warning("No entry for %s: %s", outcome.variant.name, error)
+        log.warning("No entry for %s: %s", search.variant.name, error)
 
 
-def _describe(outcome: Outcome, benchmark: Benchmark, request: Request) -> tuple[Description, list[Path]]:
-    variant, record = outcome.variant, benchmark.record
-    rule = outcome.runs[0].folder.read_record().settings["select"]
-    if rule == "last" and outcome.tried > 1:
-        rule = methods.find(variant.method).judged_by or record.metric
-    known, files = describe_runs([job.folder.path for job in outcome.runs], record, chosen_by=rule)
+def _describe(search: Search, request: Request) -> tuple[Description, list[Path]]:
+    variant, record = search.variant, search.benchmark.record
+    tried, select = search.finished_trials, search.runs[0].folder.read_record().settings["select"]
+    rule = tried[0].standing.rule if len(tried) > 1 else select
+    known, files = describe_runs([job.folder.path for job in search.runs], record, chosen_by=rule)
     file = variant.method.endswith(".py") and str(Path(variant.method).resolve())  # Classes may share a name.
     asked = msgspec.json.encode([variant.name, file, record.name, request], order="sorted")
     known["settings"]["sweep"] = hashlib.sha256(asked).hexdigest()[:8]
     known["method"] = variant.name
-    known["notes"] = f"The best on {record.selection_split} of {counted(outcome.tried, 'setting')}."
+    if rule != select:
+        known["selection"] += f"; settings by {record.selection_split} {rule}"
+    known["notes"] = f"The best on {record.selection_split} of {counted(len(tried), 'setting')}."
     known.setdefault("pretraining", "a local file" if known["settings"]["weights"] else "the submitter's own")
     known.setdefault("code", "the submitter's own")
     return Description(**known), files
@@ -82,11 +82,9 @@ def _is_own(folder: Path, description: Description) -> bool:
     if "sweep" in stored.settings:
         return stored.settings["sweep"] == description.settings["sweep"]
     # The first release's sweeps left no mark but their notes.
-    alike = replace(stored, settings=description.settings | stored.settings, code=description.code)
-    alike = replace(
-        alike, bias_labels=description.bias_labels, validation_labels=description.validation_labels
-    )
-    return replace(alike, format_version=description.format_version) == description
+    revised = ("code", "bias_labels", "validation_labels", "selection", "format_version")
+    alike = replace(stored, **{name: getattr(description, name) for name in revised})
+    return replace(alike, settings=description.settings | stored.settings) == description
 
 
 def _agrees(folder: Path, description: Description, files: list[Path], benchmark: Benchmark) -> bool:

@@ -32,13 +32,17 @@ class Variant:
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, [methods.name_of(methods.find(self.method)).lower(), self.suffix]))
+        return "-".join(filter(None, [methods.name_of(self.kind).lower(), self.suffix]))
+
+    @property
+    def kind(self) -> type[Method]:
+        return methods.find(self.method)
 
     def resolved(self, preset: str, fixed: dict[str, Any], data_set: str | None) -> tuple[Config, Method]:
-        return resolve(methods.find(self.method), preset, fixed | self.settings, data_set)
+        return resolve(self.kind, preset, fixed | self.settings, data_set)
 
     def trials(
-        self, preset: str, fixed: dict[str, Any], count: int, data_set: str | None = None
+        self, preset: str, fixed: dict[str, Any], count: int | None, data_set: str | None = None
     ) -> list[dict[str, Any]]:
         """The preset's own settings, the method's recipes, then a fixed draw from the search ranges."""
         (config, method), fixed = self.resolved(preset, fixed, data_set), fixed | self.settings
@@ -57,6 +61,20 @@ class Variant:
         for point in (*recipes, *grid):
             distinct.setdefault(tuple((defaults | point).values()), fixed | point)
         return list(distinct.values())[:count]
+
+    def unreached(
+        self, preset: str, fixed: dict[str, Any], count: int, data_set: str | None
+    ) -> dict[str, int]:
+        """Its own settings that `count` trials never vary, each with the number of trials that would."""
+        config, method = self.resolved(preset, fixed, data_set)
+        defaults, trials = asdict(config) | asdict(method), self.trials(preset, fixed, None, data_set)
+        needed = {
+            name: next(
+                (n for n, t in enumerate(trials, 1) if t.get(name, defaults[name]) != defaults[name]), 0
+            )
+            for name in method.searched(config).keys() - trials[0].keys()
+        }
+        return {name: needed[name] for name in sorted(needed) if needed[name] > count}
 
 
 def table_settings(table: str | None, data_set: str | None) -> dict[str, Any]:

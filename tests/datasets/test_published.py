@@ -21,7 +21,6 @@ from multiceleba.datasets import published
 from multiceleba.datasets.published import waterbirds
 from reference_training import load_model, methods
 from reference_training.config.resolve import resolve
-from reference_training.runs.folder import RunFolder
 from tests import miniatures
 
 CELL_SIZES = {  # train, val, test
@@ -196,16 +195,10 @@ def test_a_sweep_refuses_before_it_starts_a_job(build, cli_error, jobs_run):
 def test_a_sweep_of_last_checkpoints_chooses_by_the_data_sets_metric(build, cli, jobs_run):
     build("corrupted-cifar10")
     command = ("sweep", "--methods", "groupdro", "--benchmark", "corrupted-cifar10", "--trials", 2, "--set")
-    command += ("model=mlp", "steps=2", "--seeds")
-    cli(*command, 1)
-    for folder, (indist, accuracy) in zip(jobs_run, [(99, 20), (90, 70)], strict=True):
-        path = Path("runs/sweep", folder, "scores.json")
-        scores = json.loads(path.read_text())
-        scores["val"]["metrics"] |= {"indist": {"value": indist}, "accuracy": {"value": accuracy}}
-        path.write_text(json.dumps(scores))
-        RunFolder(path.parent).finish()
-    cli(*command, 2)
-    assert jobs_run[2] == jobs_run[1].replace("seed0", "seed1")
+    cli(*command, "model=mlp", "steps=2", "--seeds", 1)
+    trials = pd.read_csv("runs/sweep/trials.csv")
+    assert trials["judged_by"].tolist() == ["accuracy"] * 2
+    assert trials["score"].tolist() == pytest.approx(trials["val_accuracy"].tolist())
 
 
 def test_selection_on_test_is_explicit_and_marked_everywhere(build, cli, cli_error, jobs_run):

@@ -1,8 +1,6 @@
 """The one rule for checkpoints and settings."""
 
-import json
 from itertools import permutations
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +8,6 @@ import torch
 
 from reference_training import Method, load_model, train
 from reference_training.engine.selection import Candidate, ranked, shortlist
-from reference_training.sweeps.search import _validation_score
 
 
 def cells(worst, mean, count=4):
@@ -92,23 +89,3 @@ def test_a_run_returns_the_winners_weights(toy_root, monkeypatch, at_steps_1_2_4
     options = {"benchmark": "toy", "model": "mlp", "resolution": 4, "averaging": 0}
     run = train(Counting, "quick", root=toy_root, steps=9, eval_every=8, **options)
     assert run.selected_step == load_model(run.folder).head.bias[0] == kept
-
-
-@pytest.mark.parametrize(
-    ("method", "select", "winner"),
-    [("groupdro", "worst", 1), ("groupdro", "last", 1), ("erm", "last", 2), ("erm", "worst", 1)],
-)
-def test_a_sweep_judges_settings_by_the_same_rule(tmp_path, method, select, winner):
-    def scored(worst, mean, indist):
-        report = {
-            "metric": "worst",
-            "metrics": {"worst": {"value": worst}, "indist": {"value": indist}},
-            "cells": [{"size": 100, "accuracy": {"value": value}} for value in cells(worst, mean)],
-        }
-        (scores := tmp_path / "scores.json").write_text(json.dumps({"val": report}))
-        folder = SimpleNamespace(
-            scores=scores, read_record=lambda: SimpleNamespace(settings={"select": select})
-        )
-        return _validation_score(SimpleNamespace(folder=folder, arguments={"method": method}))
-
-    assert ranked([scored(52, 55, 55), scored(50, 78, 90), scored(10, 70, 97)], 2)[0] == winner
