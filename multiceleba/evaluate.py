@@ -31,8 +31,7 @@ def evaluate(
         files: Run folders, or tables with `image_id` and `prediction`. Several are seeds of one method.
             With probabilities or logits, AUROC, log loss and calibration error are added.
         split: The split that was predicted.
-        against: Another method to compare with, image by image: its files, its runs, its entry's folder,
-            or the name of a shipped entry, such as moo.
+        against: Another method's files, runs or entry, or a shipped entry such as moo, to compare with.
         resamples: Has no effect: the intervals are computed, not drawn.
     """
     from multiceleba._util.files import to_json

@@ -44,8 +44,7 @@ def add(
         name: The entry's folder name.
         method: The method's name, as it is shown.
         bias_labels: The biases whose training labels it used, or none.
-        validation_labels: Whether validation's bias labels helped to fit it, or to choose its settings
-            or its checkpoint.
+        validation_labels: Whether validation's bias labels chose its settings or checkpoint, or fitted it.
         backbone: Such as resnet18.
         pretraining: Such as ImageNet, or none.
         resolution: The images' side in pixels.
