@@ -31,6 +31,7 @@ def add(
     code: str | None = None,
     notes: str | None = None,
     trains_on_validation: bool = False,
+    model_labels: str | None = None,
     features: bool = False,
     seeds: tuple[int, ...] = (),
     entries: cli.Entries = None,
@@ -52,6 +53,7 @@ def add(
         code: Where its code is.
         notes: Anything else that a reader should know.
         trains_on_validation: It fitted weights to the validation split.
+        model_labels: If a model filled in bias labels: how many, and from what.
         features: It trained on a frozen backbone's cached features.
         seeds: Each file's seed. By default 0, 1, 2, ...
     """
@@ -76,7 +78,7 @@ def add(
                 f"Run folders say this themselves, so leave out --{'seeds' if seeds else 'features'}."
             )
         known, paths = describe_runs(paths, built.record)
-        if known["bias_labels"] and labels in ("", ()):
+        if known.get("bias_labels") and labels in ("", ()):
             raise UserError("These runs trained with bias labels, so leave out --bias-labels.")
         if known["validation_labels"] and validation_labels == "no":
             raise UserError("These runs had validation's bias labels, so leave out --validation-labels.")
@@ -90,6 +92,7 @@ def add(
         "selection": selection,
         "code": code,
         "notes": notes,
+        "model_labels": model_labels,
         "trains_on_validation": trains_on_validation or None,
     }
     known |= {field: value for field, value in given.items() if value is not None}

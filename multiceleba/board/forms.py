@@ -14,17 +14,8 @@ from multiceleba.reports.latex import format_latex
 from multiceleba.reports.saving import FIGURES, ending_of, save_results, save_text
 
 log = logging.getLogger(__name__)
-_BY_ENDING = {
-    **{
-        ".txt": "terminal",
-        ".md": "markdown",
-        ".html": "html",
-        ".htm": "html",
-        ".tex": "latex",
-        ".csv": "csv",
-    },
-    **dict.fromkeys(FIGURES, "figure"),
-}
+_PAGES = {".txt": "terminal", ".md": "markdown", ".html": "html", ".htm": "html"}
+_BY_ENDING = _PAGES | {".tex": "latex", ".csv": "csv"} | dict.fromkeys(FIGURES, "figure")
 
 
 def form_of(path: Path) -> str:

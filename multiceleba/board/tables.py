@@ -58,27 +58,15 @@ def ranking(board: Leaderboard) -> Results:
 
 def records(board: Leaderboard) -> Results:
     """The same for a spreadsheet, with one fact in each column."""
-    header = [
-        "benchmark",
-        "network",
-        "labels",
-        "rank",
-        "tied",
-        "entry",
-        "method",
-        "backbone",
-        "marks",
-        "seeds",
-    ]
-    rows: list[list[Cell]] = []
+    header = ["benchmark", "network", "labels", "rank", "tied", "entry", "method", "backbone", "marks"]
+    rows = []
     for track, standings in board.tracks.items():
         for rank, standing in enumerate(standings, 1):
             used, tied = standing.entry.description, "yes" if standing.ties_with_leader else "no"
-            named = [standing.entry.title, used.method, used.backbone, ", ".join(_marks(board, standing))]
-            rows.append(
-                [board.record.title, *track, rank, tied, *named, len(used.seeds), *_scores(standing).values()]
-            )
-    return Results(title(board), [*header, *_scores(board.standings[0])], rows)
+            row: list[Cell] = [board.record.title, *track, rank, tied, standing.entry.title, used.method]
+            row += [used.backbone, ", ".join(_marks(standing)), len(used.seeds)]
+            rows.append([*row, *_scores(standing).values()])
+    return Results(title(board), [*header, "seeds", *_scores(board.standings[0])], rows)
 
 
 def _scores(standing: Standing) -> dict[str, Estimate]:
@@ -95,7 +83,7 @@ def _labels(board: Leaderboard, track: Track) -> list[str]:
     for standing in board.tracks[track]:
         used = standing.entry.description
         backbone = [] if used.uses(*board.record.backbone) else [used.backbone]
-        parts.append((used.method, *backbone, *_marks(board, standing)))
+        parts.append((used.method, *backbone, *_marks(standing)))
     uses, labels = Counter(parts), []
     for standing, part in zip(board.tracks[track], parts, strict=True):
         method, *remarks = (*part, standing.entry.title) if uses[part] > 1 else part
@@ -103,7 +91,7 @@ def _labels(board: Leaderboard, track: Track) -> list[str]:
     return labels
 
 
-def _marks(board: Leaderboard, standing: Standing) -> list[str]:
+def _marks(standing: Standing) -> list[str]:
     used = standing.entry.description
     marks = {"trains on validation": used.trains_on_validation, "model-labelled": used.model_labels}
     return [mark for mark, applies in marks.items() if applies]
@@ -120,23 +108,13 @@ def _leaders(board: Leaderboard) -> Results:
 
 def _used(board: Leaderboard) -> Results:
     header = ["entry", "method", "training's bias labels", "backbone", "pretraining", "pixels", "seeds"]
-    rows: list[list[Cell]] = []
+    rows = []
     for standing in board.standings:
         used = standing.entry.description
-        named = [standing.entry.title, used.method, ", ".join(used.bias_labels) or "none", used.backbone]
-        rows.append(
-            [
-                *named,
-                used.pretraining,
-                used.resolution,
-                len(used.seeds),
-                used.selection,
-                used.code,
-                f"Model-labelled: {used.model_labels}. {used.notes}".rstrip()
-                if used.model_labels
-                else used.notes,
-            ]
-        )
+        row: list[Cell] = [standing.entry.title, used.method, ", ".join(used.bias_labels) or "none"]
+        row += [used.backbone, used.pretraining, used.resolution, len(used.seeds), used.selection, used.code]
+        filled = used.model_labels and f"Model-labelled: {used.model_labels}. "
+        rows.append([*row, (filled + used.notes).rstrip()])
     return Results("", [*header, "selection", "code", "notes"], rows)
 
 

@@ -16,6 +16,7 @@ from multiceleba.loading.metadata import all_metadata
 from multiceleba.loading.plain_shuffle import PlainShuffleAlarm
 from multiceleba.loading.read_order import ReadOrder
 from multiceleba.predictions.matching import match_with_scores
+from multiceleba.predictions.repeats import refuse_repeats
 from multiceleba.scoring.report import Report
 from multiceleba.scoring.scores import score
 
@@ -163,7 +164,6 @@ class MultiCelebA:
         if not predictions:
             raise UserError("Pass the predictions to score.")
         was_shuffled = self._read_order.is_shuffled
-        return score(
-            self._split,
-            [match_with_scores(run, self._split, rows, was_shuffled) for run in predictions],
-        )
+        runs = [match_with_scores(run, self._split, rows, was_shuffled) for run in predictions]
+        refuse_repeats(runs, [f"argument {number + 1}" for number in range(len(runs))])
+        return score(self._split, runs)

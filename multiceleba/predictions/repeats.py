@@ -15,8 +15,8 @@ def refuse_repeats(runs: Sequence[Predictions], names: Sequence[object]) -> None
     for (one, first), (other, second) in combinations(zip(runs, names, strict=True), 2):
         if np.array_equal(one.classes, other.classes) and not _differ_in_scores(one, other):
             raise UserError(
-                f"{first} and {second} have the same predictions, and one run counted twice makes the spread "
-                "too small. Give each run once. If they are two runs, add their probabilities."
+                f"The predictions of {first} and {second} are the same, and a run counted twice makes the "
+                "spread too small. Give each run once. If they are two, add their probabilities."
             )
 
 

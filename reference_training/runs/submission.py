@@ -1,23 +1,19 @@
 """Describing finished runs for the leaderboard."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from multiceleba._util.errors import UserError
-from multiceleba._util.names import listed
 from multiceleba._util.user_files import without_folder
 from multiceleba.benchmark.record import Record
-from reference_training.engine.rules import RULES
 from reference_training.networks import hub
 from reference_training.networks.factories import factory_of, public_name
 from reference_training.networks.identity import LOCAL_NETWORK
 from reference_training.runs.folder import RunFolder
+from reference_training.runs.label_use import label_use
 from reference_training.runs.record import AUGMENTATION, METHOD_FILE, PATCHES
-
-_OF_A_SWEEP = re.compile(r".+-[0-9a-f]{12}-seed\d+")
 
 
 def describe_runs(
@@ -51,21 +47,12 @@ def describe_runs(
     )
     is_ours = not (factory.is_users or {METHOD_FILE, PATCHES, AUGMENTATION} & first.input_hashes.keys())
     rule = settings["select"]
-    if chosen_by is None:  # A sweep cannot choose by `last`, and its runs do not say what it took instead.
-        is_swept = rule == "last" and _OF_A_SWEEP.fullmatch(paths[0].resolve().name)
-        chosen_by = benchmark.metric if is_swept else rule
-    selects_with_labels = any(
-        name not in RULES or RULES[name].reads_bias_labels for name in (rule, chosen_by)
-    )
-    filled = first.model_labels
-    had_training_labels = first.uses_bias_labels and (filled is None or "train" in filled.known)
     if labeller := settings.get("label_model"):
         settings["label_model"] = public_name(labeller, hub.is_local(labeller))
     releases = dict.fromkeys(versions["multiceleba"] for versions in (*first.begun_with, first.versions))
     described = {
         "method": first.method,
-        "bias_labels": tuple(listed(settings["biases"])) if had_training_labels else (),
-        "validation_labels": first.trains_on_validation or selects_with_labels,
+        **label_use(paths[0], benchmark.metric, chosen_by),
         "backbone": settings["model"],
         "pretraining": None if is_private else pretraining.format(settings["model"]),
         "resolution": settings["resolution"] or benchmark.preprocessing.size,
@@ -73,8 +60,7 @@ def describe_runs(
         "code": f"multiceleba {' then '.join(releases)}" if is_ours else None,
         "fingerprint": first.fingerprint,
         "seeds": tuple(record.settings["seed"] for record in records),
-        "trains_on_validation": first.trains_on_validation,
-        "model_labels": filled and str(filled),
+        "model_labels": first.model_labels and str(first.model_labels),
         "settings": {"preset": first.preset} | settings,
     }
     known = {name: value for name, value in described.items() if value is not None}

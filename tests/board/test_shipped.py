@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from multiceleba import MultiCelebA, UserError
 from multiceleba.board import folders
 from multiceleba.board.folders import SHIPPED, entries_in
 from multiceleba.predictions.writing import predictions_csv
@@ -57,16 +58,18 @@ def test_against_an_entry_is_against_its_files(shipped, evaluate):
             evaluate("0.csv", "--against", name)
 
 
-def test_one_run_given_twice_is_refused_but_two_that_agree_are_not(evaluate, toy):
+def test_one_run_given_twice_is_refused_but_two_that_agree_are_not(evaluate, toy, toy_root):
     test = toy.split("test")
     for name, sureness in {"a.csv": 0.8, "copy.csv": 0.8, "b.csv": 0.9}.items():
         scores = np.where(np.eye(2, dtype=bool)[test.targets], sureness, 1 - sureness)
         Path(name).write_bytes(predictions_csv(test, test.targets, scores))
     Path("classes.csv").write_bytes(predictions_csv(test, test.targets))
     for files in (["a.csv"] * 2, ["a.csv", "classes.csv"], ["b.csv", "--against", "a.csv", "copy.csv"]):
-        with pytest.raises(SystemExit, match="have the same predictions"):
+        with pytest.raises(SystemExit, match="counted twice"):
             evaluate(*files)
     assert "2 runs" in evaluate("a.csv", "b.csv")
+    with pytest.raises(UserError, match="argument 1 and argument 3"):
+        MultiCelebA(toy_root, "test", benchmark="toy").evaluate("a.csv", "b.csv", "copy.csv")
 
 
 @pytest.mark.parametrize("options", [[], ["--select-on-test"]])

@@ -6,6 +6,8 @@ import pytest
 from multiceleba.board.entries import Description
 from multiceleba.board.tracks import FEATURES, NONE, TRAINING, VALIDATION, track_of
 from reference_training import train
+from reference_training.runs.label_use import label_use
+from reference_training.runs.submission import describe_runs
 
 SMALL = {"model": "mlp", "resolution": 8, "steps": 2}
 LAST = {"selection": "last step", "settings": {"select": "last"}}
@@ -64,6 +66,34 @@ def test_runs_get_the_track_of_what_they_used_and_cannot_claim_less(board, toy_r
     else:
         with pytest.raises(SystemExit, match="bias labels, so leave out"):
             board("add", *runs, "--name", "b", "--bias-labels", "none", "--validation-labels", "no")
+
+
+def test_a_run_inherits_the_labels_behind_its_first_weights(toy, toy_root):
+    def used(folder):
+        known, _ = describe_runs([folder], toy.record)
+        return known.get("bias_labels"), known["validation_labels"]
+
+    blind = SMALL | {"select": "worst-class", "root": toy_root, "benchmark": "toy"}
+    first = train("upweighting", "quick", out="first", **blind | {"select": "worst"}).folder
+    second = train("erm", "quick", out="second", weights="first", **blind).folder
+    third = train("erm", "quick", out="third", weights="second", **blind).folder
+    assert used(second) == used(third) == (("gender", "age"), True)
+    first.rename("moved")
+    assert used(third) == (None, True)
+
+
+@pytest.mark.parametrize(("split", "expected"), [("val", ((), True)), ("train", (("gender", "age"), False))])
+def test_model_labels_count_as_the_labels_that_they_were_learnt_from(toy_root, split, expected):
+    run = train("upweighting", "quick", select="last", root=toy_root, benchmark="toy", **SMALL).folder
+    filled = {"model_labels": {"filled": {"train": 90}, "known": {split: 10}, "features": "mlp"}}
+    (run / "config.json").write_text(json.dumps(json.loads((run / "config.json").read_text()) | filled))
+    used = label_use(run, "unbiased", None)
+    assert (used["bias_labels"], used["validation_labels"]) == expected
+
+
+def test_an_entry_made_by_hand_declares_its_marks(add, board):
+    add("mine", **{"model-labels": "90%, by CLIP", "trains-on-validation": True})
+    assert "mine (trains on validation, model-labelled)" in board("show")
 
 
 @pytest.mark.usefixtures("jobs_run")
