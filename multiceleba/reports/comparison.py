@@ -21,7 +21,9 @@ def comparison_figure(results: Results, kind: str) -> bytes:
     if not metrics:
         raise UserError("There are no scores to draw yet.")
     groups = results.groups()
-    headings, labels, rows = {}, {}, {}
+    headings: dict[int, str] = {}
+    labels: dict[int, str] = {}
+    rows = {}
     for number, group in enumerate(groups):
         if group.title:
             headings[len(headings) + len(labels)] = group.title

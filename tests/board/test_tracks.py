@@ -70,7 +70,7 @@ def test_runs_get_the_track_of_what_they_used_and_cannot_claim_less(board, toy_r
 
 def test_a_run_inherits_the_labels_behind_its_first_weights(toy, toy_root):
     def used(folder):
-        known, _ = describe_runs([folder], toy.record)
+        known, _ = describe_runs([Path(folder)], toy.record)
         return known.get("bias_labels"), known["validation_labels"]
 
     blind = SMALL | {"select": "worst-class", "root": toy_root, "benchmark": "toy"}
@@ -78,17 +78,18 @@ def test_a_run_inherits_the_labels_behind_its_first_weights(toy, toy_root):
     second = train("erm", "quick", out="second", weights="first", **blind).folder
     third = train("erm", "quick", out="third", weights="second", **blind).folder
     assert used(second) == used(third) == (("gender", "age"), True)
-    first.rename("moved")
+    Path(first).rename("moved")
     assert used(third) == (None, True)
 
 
-@pytest.mark.parametrize(("split", "expected"), [("val", ((), True)), ("train", (("gender", "age"), False))])
-def test_model_labels_count_as_the_labels_that_they_were_learnt_from(toy_root, split, expected):
-    run = train("upweighting", "quick", select="last", root=toy_root, benchmark="toy", **SMALL).folder
-    filled = {"model_labels": {"filled": {"train": 90}, "known": {split: 10}, "features": "mlp"}}
-    (run / "config.json").write_text(json.dumps(json.loads((run / "config.json").read_text()) | filled))
-    used = label_use(run, "unbiased", None)
-    assert (used["bias_labels"], used["validation_labels"]) == expected
+def test_model_labels_count_as_the_labels_that_they_were_learnt_from(toy_root):
+    train("upweighting", "quick", out="run", select="last", root=toy_root, benchmark="toy", **SMALL)
+    path = Path("run/config.json")
+    for split, expected in {"val": ((), True), "train": (("gender", "age"), False)}.items():
+        filled = {"model_labels": {"filled": {"train": 90}, "known": {split: 10}, "features": "mlp"}}
+        path.write_text(json.dumps(json.loads(path.read_text()) | filled))
+        used = label_use(path.parent, "unbiased", None)
+        assert (used["bias_labels"], used["validation_labels"]) == expected
 
 
 def test_an_entry_made_by_hand_declares_its_marks(add, board):
@@ -96,6 +97,7 @@ def test_an_entry_made_by_hand_declares_its_marks(add, board):
     assert "mine (trains on validation, model-labelled)" in board("show")
 
 
+@pytest.mark.integration
 @pytest.mark.usefixtures("jobs_run")
 @pytest.mark.parametrize(("trials", "had_labels"), [(1, False), (2, True)])
 def test_a_sweep_that_chose_among_last_steps_had_validations_labels(cli, board, toy_root, trials, had_labels):
