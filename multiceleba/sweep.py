@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-from multiceleba._util import cli
+from multiceleba._util import cli, process
 from multiceleba._util.errors import UserError, counted
 from multiceleba._util.names import OFFICIAL, listed
 from reference_training.config.schema import Preset
@@ -67,13 +67,14 @@ def sweep(
     if min(trials, seeds) < 1:
         raise UserError("--trials and --seeds must be at least 1.")
     with nullcontext() if slurm else importing_ahead():
-        from multiceleba._util.files import resolve_root
-        from multiceleba.reports.results import format_text
-        from multiceleba.reports.saving import ending_of
-        from reference_training.sweeps import local
-        from reference_training.sweeps.benchmarks import open_benchmarks
-        from reference_training.sweeps.slurm import Slurm
-        from reference_training.sweeps.sweep import Sweep
+        with process.importing_torch():
+            from multiceleba._util.files import resolve_root
+            from multiceleba.reports.results import format_text
+            from multiceleba.reports.saving import ending_of
+            from reference_training.sweeps import local
+            from reference_training.sweeps.benchmarks import open_benchmarks
+            from reference_training.sweeps.slurm import Slurm
+            from reference_training.sweeps.sweep import Sweep
 
         for path in save:
             ending_of(path)

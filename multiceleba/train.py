@@ -52,9 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _train(arguments: Sequence[str] | None, speaks: bool = True) -> None:
-    options, settings = _parse(arguments, speaks)
+    with process.importing_torch():
+        options, settings = _parse(arguments, speaks)
 
-    from reference_training.runs.train import train
+        from reference_training.runs.train import train
 
     run = train(**asdict(options), **settings)
     if speaks:
