@@ -17,7 +17,7 @@ GET_IT = (
     "It is in the Drive folder linked from https://github.com/kakaoenterprise/Learning-Debiased-Disentangled."
 )
 CIFAR_MEAN, CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
-_SHARES = {0.995: "0.5pct", 0.99: "1pct", 0.98: "2pct", 0.95: "5pct"}
+SHARES = {0.995: "0.5pct", 0.99: "1pct", 0.98: "2pct", 0.95: "5pct"}
 _ENDINGS = (".png", ".jpg", ".jpeg")
 _NAME = re.compile(r"_(\d{1,3})_(\d{1,3})\.\w+$")
 
@@ -26,7 +26,7 @@ def has_shares_of(side: int) -> Fits:
     """Colored MNIST's and Corrupted CIFAR-10's folders differ only in their images' size."""
 
     def fits(tree: Tree) -> bool:
-        if not any(map(tree.child, _SHARES.values())):
+        if not any(map(tree.child, SHARES.values())):
             return False
         found = tree.images(tree.files("test", *_ENDINGS)[:1])
         rows = found.index.rename_axis("image_id").reset_index()
@@ -35,11 +35,16 @@ def has_shares_of(side: int) -> Fits:
     return fits
 
 
+def share_folder(request: BuildRequest) -> str:
+    assert request.shares
+    if (share := SHARES.get(request.shares[0])) is None:
+        raise UserError(f"The release has the guiding shares {', '.join(map(str, SHARES))}.")
+    return share
+
+
 def read_share(tree: Tree, called: str, side: int, bias: Attribute, request: BuildRequest) -> Contents:
     """For the data sets that have a folder for each share."""
-    assert request.shares
-    if (share := _SHARES.get(request.shares[0])) is None:
-        raise UserError(f"The release has the guiding shares {', '.join(map(str, _SHARES))}.")
+    share = share_folder(request)
     folder = tree.find("test", called=called, fits=has_shares_of(side))
     return read_folders(folder, bias, train=share, val=f"{share}/valid")
 

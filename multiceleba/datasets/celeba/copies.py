@@ -1,6 +1,7 @@
 """Finding the lists and the images in a copy of CelebA, whatever its layout."""
 
 import logging
+import re
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark import store
+from multiceleba.datasets.celeba.pictures import Pictures
+from multiceleba.datasets.celeba.shards import Shards
 from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
 
@@ -17,8 +20,13 @@ ATTRIBUTE_LIST, SPLIT_LIST = "list_attr_celeba", "list_eval_partition"
 IMAGE_FOLDER = "img_align_celeba"
 IMAGE_COUNT = 202_599
 IMAGE_SIZE = (178, 218)
-_IMAGE_PARTS = (IMAGE_FOLDER, "img")
+_IMAGE_PARTS = (IMAGE_FOLDER, f"{IMAGE_FOLDER}_png", "img")
+_IMAGE_NAMES = {ending: re.compile(rf"\d{{6}}\{ending}") for ending in (".jpg", ".jpeg", ".png")}
 _ARCHIVES = [stem + end for stem in (IMAGE_FOLDER, "celeba", "archive") for end in ARCHIVE_ENDINGS]
+_UNUSABLE = {
+    "img_celeba": "img_celeba will not do: its photos are neither aligned nor cropped.",
+    ".7z": "A 7z archive must be unpacked first.",
+}
 
 
 class Copy:
@@ -27,11 +35,14 @@ class Copy:
     def __init__(self, path: Path, root: Path) -> None:
         self._root, top = root, Tree.open(path, root)
         found = _folders_with_lists(top)
-        if not found and path.name.lower().partition(".")[0] in (*_IMAGE_PARTS, "anno", "eval"):
+        if not found and (
+            _ending(top) or path.name.lower().partition(".")[0] in (*_IMAGE_PARTS, "anno", "eval")
+        ):
             top = Tree(next(up for up in path.absolute().parents if up.name.lower() not in _IMAGE_PARTS))
             found = _folders_with_lists(top)
         archives = (folder.opened(name, root) for folder, name in ([] if found else _holders(top)))
-        self.path, self._tree = top.path, next(chain(found, *map(_folders_with_lists, archives)), top)
+        self._top, self.path = top, top.path
+        self._tree = next(chain(found, *map(_folders_with_lists, archives)), top)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -43,17 +54,38 @@ class Copy:
         return next(filter(None, (_list_in(folder, stem) for folder in folders)), None)
 
     @cached_property
-    def image_folder(self) -> Tree:
-        """The fullest, since a half-unpacked folder often lies beside its zip."""
-        found, reason = [], f"Found no {IMAGE_FOLDER} folder or zip in {self}."
-        for folder, name in _holders(self._tree, IMAGE_FOLDER):
+    def shards(self) -> Shards | None:
+        return Shards.below(self._top, self._root)
+
+    @cached_property
+    def pictures(self) -> Pictures:
+        """JPEGs before PNGs, and then the fullest folder: a half-unpacked one often lies beside its zip."""
+        problems: list[str] = []
+        usual = self._image_folders(_holders(self._tree, IMAGE_FOLDER), problems)
+        # Under another name, or beside the folder of the lists.
+        others = (tree.folders_with(fits=_ending) for tree in (self._tree, self._top))
+        zips = [(self._tree, name) for name in self._tree.children if name.lower().endswith(".zip")]
+        if found := usual or next(filter(None, others), None) or self._image_folders(zips, problems):
+            folder = max(found, key=lambda folder: (_ending(folder) != ".png", len(folder.children)))
+            return Pictures(str(folder), folder.children, _ending(folder), folder.images)
+        if not problems and self.shards:
+            return self.shards.pictures()
+        reason = next(
+            iter(problems), f"Found no {IMAGE_FOLDER} in {self}, nor other images named like 000001.jpg."
+        )
+        seen = " ".join([*self._tree.children, *self._tree.below("img").children]).lower()
+        notes = [note for name, note in _UNUSABLE.items() if name in seen]
+        cure = "Add CelebA's aligned images, or to score only, pass --labels-only."
+        raise UserError(" ".join([reason, *notes, cure]))
+
+    def _image_folders(self, holders: list[tuple[Tree, str]], problems: list[str]) -> list[Tree]:
+        found = []
+        for folder, name in holders:
             try:
-                found += folder.opened(name, self._root).folders_with(fits=_has_images)
+                found += folder.opened(name, self._root).folders_with(fits=_ending)
             except UserError as error:
-                reason = str(error)
-        if not found:
-            raise UserError(f"{reason} Add CelebA's aligned images, or to score only, pass --labels-only.")
-        return max(found, key=lambda folder: len(folder.children))
+                problems.append(str(error))
+        return found
 
 
 def find_copy(request: BuildRequest, root: Path) -> Copy:
@@ -65,7 +97,7 @@ def find_copy(request: BuildRequest, root: Path) -> Copy:
     for source in [] if request.mirror else dict.fromkeys(str(earlier.source) for earlier in official):
         with suppress(UserError):  # It may have been moved or damaged since.
             copy = Copy(Path(source), root)
-            if request.labels_only or len(copy.image_folder.children) >= needed:
+            if request.labels_only or (len(copy.pictures.names) >= needed and not copy.pictures.variant):
                 log.info("Using the copy of CelebA in %s", source)
                 return copy
     from multiceleba.datasets.celeba import download  # Its HTTP libraries take a fifth of a small build.
@@ -99,5 +131,7 @@ def _holders(top: Tree, *others: str) -> list[tuple[Tree, str]]:
     return [(folder, name) for folder in folders for name in filter(None, map(folder.child, names))]
 
 
-def _has_images(folder: Tree) -> bool:
-    return any(name.endswith(".jpg") for name in folder.children) and folder.name.lower() != "img_celeba"
+def _ending(folder: Tree) -> str:
+    """That of the aligned images in this folder, or nothing if it has none."""
+    names = () if folder.name.lower() == "img_celeba" else folder.children
+    return next((ending for ending, form in _IMAGE_NAMES.items() if any(map(form.fullmatch, names))), "")

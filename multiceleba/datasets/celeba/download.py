@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from multiceleba._util.errors import UserError
+from multiceleba.datasets.celeba.pictures import ZIP_SIZE
 from multiceleba.sources.download import RemoteFile, fetch, from_mirror, is_fetched
 from multiceleba.sources.hub import HubFile
 
@@ -22,7 +23,7 @@ _FILES = (  # name, bytes, SHA-256, Google Drive id
      "fc955bcb3ef8fbdf7d5640d9a8693a8431b5f2ee291a5c1449a1549e7e073fe7", "0B7EVK8r0v71pY0NSMzRuSXJEVkk"),
     ("identity_CelebA.txt", 3_424_458,
      "c6143857c3e2630ac2da9f782e9c1232e5e59be993a9d44e8a7916c78a6158c0", "1_ee_0u7vcNLOfNLegJRHmolfH5ICW-XS"),
-    ("img_align_celeba.zip", 1_443_490_838,
+    ("img_align_celeba.zip", ZIP_SIZE,
      "46fb89443c578308acf364d7d379fe1b9efb793042c0af734b6112e4fd3a8c74", "0B7EVK8r0v71pZjFTYXZWM3FlRnM"),
 )  # fmt: skip
 

@@ -13,7 +13,9 @@ from multiceleba._util.errors import UserError, counted
 from multiceleba._util.names import ID_COLUMNS, fold
 from multiceleba.benchmark.record import Attribute
 from multiceleba.benchmark.splits import split_codes
-from multiceleba.datasets.celeba.copies import ATTRIBUTE_LIST, SPLIT_LIST, Copy
+from multiceleba.datasets.celeba.copies import ATTRIBUTE_LIST, IMAGE_COUNT, SPLIT_LIST, Copy
+from multiceleba.datasets.celeba.pictures import image_name
+from multiceleba.datasets.celeba.shards import Shards
 
 ATTRIBUTES = (
     "5_o_Clock_Shadow", "Arched_Eyebrows", "Attractive", "Bags_Under_Eyes", "Bald", "Bangs", "Big_Lips",
@@ -23,7 +25,10 @@ ATTRIBUTES = (
     "Receding_Hairline", "Rosy_Cheeks", "Sideburns", "Smiling", "Straight_Hair", "Wavy_Hair",
     "Wearing_Earrings", "Wearing_Hat", "Wearing_Lipstick", "Wearing_Necklace", "Wearing_Necktie", "Young",
 )  # fmt: skip
+_BY_FOLDED = {fold(name): name for name in ATTRIBUTES}
 SYNTHETIC_MARK = "SYNTHETIC-CELEBA.txt"
+_PERSON_COLUMNS = ("identity", "person", "celebid")
+_LAST_OF_TRAIN_AND_VAL = (162_770, 182_637)
 
 _flag = partial(Attribute, numbers=(-1, 1))
 TARGET = _flag("High_Cheekbones", "High_Cheekbones", ("low cheekbones", "high cheekbones"))
@@ -52,13 +57,15 @@ class Labels:
 
 
 def read_labels(copy: Copy) -> Labels:
-    attributes = _read_attributes(*_read(copy, ATTRIBUTE_LIST))
-    splits = _read_column(*_read(copy, SPLIT_LIST), attributes.index, ("partition", "split"))
-    table = attributes.assign(split=splits.astype(np.int8))
-    official = _hash(table.index.to_numpy(), table.to_numpy()) == _LABELS_SHA256
+    shards = None if copy.file(ATTRIBUTE_LIST) else copy.shards
+    table = _from_shards(shards) if shards else _from_lists(copy)
+    official = (
+        _hash(table.index.to_numpy(), table.drop(columns="person", errors="ignore").to_numpy())
+        == _LABELS_SHA256
+    )
     if copy.file("identity_celeba"):
         data, origin = _read(copy, "identity_celeba")
-        table["person"] = _read_column(data, origin, table.index, ("identity", "person", "celebid"))
+        table["person"] = _read_column(data, origin, table.index, _PERSON_COLUMNS)
         if official and _hash(table["person"].to_numpy()) != _PEOPLE_SHA256:
             raise UserError(f"{origin} does not hold CelebA's identities. Replace or remove it.")
     table["image_id"] = [image_name(number) for number in table.index.tolist()]
@@ -67,8 +74,30 @@ def read_labels(copy: Copy) -> Labels:
     )
 
 
-def image_name(number: int) -> str:
-    return f"{number:06d}.jpg"
+def _from_lists(copy: Copy) -> pd.DataFrame:
+    data, origin = _read(copy, ATTRIBUTE_LIST)
+    raw = read_table(data, origin, _BY_FOLDED.__contains__, as_text=False)
+    if (attributes := _attributes_in(_by_number(raw, origin), origin)).columns.empty:
+        raise UserError(f"{origin} has no header line with CelebA's attribute names.")
+    splits = _read_column(*_read(copy, SPLIT_LIST), attributes.index, ("partition", "split"))
+    return attributes.assign(split=splits.astype(np.int8))
+
+
+def _from_shards(shards: Shards) -> pd.DataFrame:
+    """Some copies have one split, and one swaps validation and test. The images' numbers tell them too."""
+    origin = f"The table of {shards}"
+    rows = _by_number(shards.table, origin)
+    if (table := _attributes_in(rows, origin)).columns.empty:
+        raise UserError(
+            f"Found {shards}, but no column of theirs is named as one of CelebA's attributes. "
+            f"Put {ATTRIBUTE_LIST}.txt and {SPLIT_LIST}.txt beside them."
+        )
+    goes_by_number = len(rows) == IMAGE_COUNT or set(rows["split"].unique()) != {0, 1, 2}
+    splits = np.searchsorted(_LAST_OF_TRAIN_AND_VAL, rows.index) if goes_by_number else rows["split"]
+    table["split"] = splits.astype(np.int8)
+    if people := [name for name in rows.columns if fold(name) in _PERSON_COLUMNS]:
+        table["person"] = _whole_numbers(rows[people], origin)[:, 0]
+    return table
 
 
 def _read(copy: Copy, stem: str) -> tuple[bytes, str]:
@@ -79,13 +108,9 @@ def _read(copy: Copy, stem: str) -> tuple[bytes, str]:
     return folder.read(name), f"{name} in {folder}"
 
 
-def _read_attributes(data: bytes, origin: str) -> pd.DataFrame:
-    by_folded = {fold(name): name for name in ATTRIBUTES}
-    table = _by_number(read_table(data, origin, by_folded.__contains__, as_text=False), origin)
-    table = table.rename(columns=lambda name: by_folded.get(fold(name), name))
+def _attributes_in(table: pd.DataFrame, origin: str) -> pd.DataFrame:
+    table = table.rename(columns=lambda name: _BY_FOLDED.get(fold(name), name))
     names = [name for name in ATTRIBUTES if name in table]
-    if not names:
-        raise UserError(f"{origin} has no header line with CelebA's attribute names.")
     values = _whole_numbers(table[names], origin)
     allowed = (-1, 1) if (values == -1).any() else (0, 1)
     _refuse_where(table[names], (values != allowed[0]) & (values != 1), origin, f"{allowed[0]} or 1")

@@ -11,7 +11,8 @@ from PIL import Image, ImageDraw
 
 from multiceleba.benchmark.splits import TRAIN
 from multiceleba.datasets.celeba.copies import IMAGE_FOLDER, IMAGE_SIZE
-from multiceleba.datasets.celeba.labels import ATTRIBUTES, NAMED_BIASES, SYNTHETIC_MARK, TARGET, image_name
+from multiceleba.datasets.celeba.labels import ATTRIBUTES, NAMED_BIASES, SYNTHETIC_MARK, TARGET
+from multiceleba.datasets.celeba.pictures import image_name
 
 _PHOTOS_PER_PERSON = 4
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from multiceleba._util.errors import UserError
 from multiceleba.benchmark.record import Attribute, Preprocessing
 from multiceleba.datasets import disent_release
 from multiceleba.datasets.data_set import Contents, DataSet, numbered
@@ -14,13 +15,18 @@ GENDER = numbered("gender", ("gender 0", "gender 1"))
 
 def read(request: BuildRequest, root: Path) -> Contents:
     assert request.source
-    tree = Tree.open(request.source, root).find("valid", "test", called="bffhq", fits=_training_folder)
-    return disent_release.read_folders(tree, GENDER, train=_training_folder(tree), val="valid")
+    share = disent_release.share_folder(request)
+    tree = Tree.open(request.source, root).find("valid", "test", called="bffhq", fits=_training_folders)
+    if share not in (folders := _training_folders(tree)):
+        others = (f"{value} for {name}" for value, name in disent_release.SHARES.items() if name in folders)
+        raise UserError(f"{tree} has no folder {share}. Pass --guiding {', or '.join(others)}.")
+    return disent_release.read_folders(tree, GENDER, train=folders[share], val="valid")
 
 
-def _training_folder(tree: Tree) -> str:
-    """DebiAN's users rename it."""
-    return next((name for name in ("0.5pct", "train") if tree.below(name).child("align")), "")
+def _training_folders(tree: Tree) -> dict[str, str]:
+    """By their names in the release. DebiAN's users rename one."""
+    shares = {"train": "0.5pct"} | {name: name for name in disent_release.SHARES.values()}
+    return {share: name for name, share in shares.items() if tree.below(name).child("align")}
 
 
 # Every validation image is guiding, so choosing by it would favour the bias.
@@ -33,6 +39,7 @@ DATA_SET = DataSet(
     metric="C",
     preprocessing=Preprocessing(mean=disent_release.CIFAR_MEAN, std=disent_release.CIFAR_STD),
     get_it=disent_release.GET_IT,
+    guiding=(0.995,),
     backbone=("resnet18", "none"),
     presets={
         "paper": _NETWORK

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.record import Attribute, Preprocessing, Provenance
+from multiceleba.datasets.celeba.contents import contents_of
 from multiceleba.datasets.celeba.copies import IMAGE_SIZE, find_copy
 from multiceleba.datasets.celeba.labels import NAMED_BIASES, read_labels
 from multiceleba.datasets.data_set import Contents, DataSet
@@ -19,14 +20,10 @@ def read(request: BuildRequest, root: Path) -> Contents:
     if not (labels.official or labels.synthetic):
         raise UserError(f"The labels in {copy} are not CelebA's official ones. Use an unedited copy.")
     table = labels.table.rename(columns={"Blond_Hair": "target", "Male": GENDER.column})
-    return Contents(
-        table.filter(["image_id", "split", "target", GENDER.column, "person"]),
-        lambda: copy.image_folder.images(table["image_id"].tolist()),
-        {
-            "synthetic": not labels.official,
-            "provenance": Provenance(str(copy.path), is_celeba=labels.official),
-        },
-    )
+    table = table.filter(["image_id", "split", "target", GENDER.column, "person"])
+    provenance = Provenance(str(copy.path), is_celeba=labels.official)
+    record = {"name": "celeba", "synthetic": not labels.official, "provenance": provenance}
+    return contents_of(copy, table, record, request)
 
 
 _SGD = {"optimizer": "sgd", "lr": 1e-4, "weight_decay": 1e-4, "batch_size": 128, "epochs": 50}

@@ -16,6 +16,7 @@ from multiceleba.benchmark.record import Attribute, Preprocessing, Provenance, f
 from multiceleba.benchmark.subsample import subsample
 from multiceleba.datasets.biases import choose_biases
 from multiceleba.datasets.celeba import labels
+from multiceleba.datasets.celeba.contents import contents_of
 from multiceleba.datasets.celeba.copies import IMAGE_SIZE, find_copy
 from multiceleba.datasets.celeba.labels import NAMED_BIASES, TARGET
 from multiceleba.datasets.data_set import Contents, DataSet
@@ -62,7 +63,7 @@ def read(request: BuildRequest, root: Path) -> Contents:
         "provenance": Provenance(str(copy.path), request.shares, request.seed, found.official),
         "synthetic": found.synthetic and not found.official,
     }
-    return Contents(table, lambda: copy.image_folder.images(table["image_id"].tolist()), record)
+    return contents_of(copy, table, record, request)
 
 
 def _describe(names: Iterable[str], target_name: str | None) -> tuple[Attribute, list[Attribute]]:
