@@ -76,7 +76,7 @@ class PixelsToImages:
 
 def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     """For uint8 (height, width, 3). It is Pillow's bilinear filter to within a grey level, and faster."""
-    image = torch.from_numpy(np.require(pixels, requirements="CW"))[None].permute(0, 3, 1, 2)
+    image = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
     return (
         F.interpolate(image, (height, width), mode="bilinear", antialias=True)[0].numpy().transpose(1, 2, 0)
     )

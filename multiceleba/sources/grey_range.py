@@ -24,8 +24,8 @@ def shared_grey_range(images: ImageFiles) -> GreyRange | None:
     if not any(_ranges(images, [row]) for row in sample.tolist()):
         return None
     tasks = [range(start, min(start + _PER_TASK, len(images))) for start in range(0, len(images), _PER_TASK)]
-    progress = {"desc": "measuring grey values", "unit_scale": _PER_TASK, "delay": 2, "disable": None}
-    parts = thread_map(partial(_ranges, images), tasks, max_workers=4, **progress)
+    measure, name = partial(_ranges, images), "measuring grey values"
+    parts = thread_map(measure, tasks, max_workers=4, desc=name, unit_scale=_PER_TASK, delay=2, disable=None)
     lows, highs = np.array([one for part in parts for one in part]).T
     low, high = float(lows.min()), float(highs.max())
     found = f"Grey of more than 8 bits, in {counted(len(lows), 'image')}, runs from {low:g} to {high:g}."

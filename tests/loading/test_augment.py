@@ -76,7 +76,8 @@ PIPELINES = {
 @pytest.mark.parametrize("name", PIPELINES)
 def test_a_pipeline_gives_what_it_does_in_plain_torchvision(val, name):
     before, augment, after = PIPELINES[name]
-    plain = v1.Compose([v1.CenterCrop(178), v1.Resize(SIZE), *before, augment, *after])
+    square = [v1.CenterCrop(178), v1.PILToTensor(), v2.Resize(SIZE), v1.ToPILImage()]
+    plain = v1.Compose([*square, *before, augment, *after])
     wanted, loader = torch.stack([plain(val[row][0]) for row in range(6)]), loader_of(val, augment)
     for _ in ("decoding", "cached"):
         torch.testing.assert_close(images_of(loader), wanted, atol=1e-5, rtol=0)

@@ -65,7 +65,7 @@ class Copy:
         # Under another name, or beside the folder of the lists.
         others = (tree.folders_with(fits=_ending) for tree in (self._tree, self._top))
         zips = [(self._tree, name) for name in self._tree.children if name.lower().endswith(".zip")]
-        if found := usual or next(filter(None, others), None) or self._image_folders(zips, problems):
+        if found := usual or next(filter(None, others), []) or self._image_folders(zips, problems):
             folder = max(found, key=lambda folder: (_ending(folder) != ".png", len(folder.children)))
             return Pictures(str(folder), folder.children, _ending(folder), folder.images)
         if not problems and self.shards:
