@@ -54,6 +54,7 @@ class Labels:
     """In ascending name order: `image_id`, `split`, the attributes as 0 and 1, and `person` if known."""
     official: bool
     synthetic: bool
+    origin: str
 
 
 def read_labels(copy: Copy) -> Labels:
@@ -69,9 +70,8 @@ def read_labels(copy: Copy) -> Labels:
         if official and _hash(table["person"].to_numpy()) != _PEOPLE_SHA256:
             raise UserError(f"{origin} does not hold CelebA's identities. Replace or remove it.")
     table["image_id"] = [image_name(number) for number in table.index.tolist()]
-    return Labels(
-        table.reset_index(drop=True), official, bool(copy.file(SYNTHETIC_MARK.removesuffix(".txt")))
-    )
+    is_synthetic = bool(copy.file(SYNTHETIC_MARK.removesuffix(".txt")))
+    return Labels(table.reset_index(drop=True), official, is_synthetic, str(shards or copy))
 
 
 def _from_lists(copy: Copy) -> pd.DataFrame:

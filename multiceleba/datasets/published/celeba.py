@@ -18,7 +18,9 @@ def read(request: BuildRequest, root: Path) -> Contents:
     copy = find_copy(request, root)
     labels = read_labels(copy)
     if not (labels.official or labels.synthetic):
-        raise UserError(f"The labels in {copy} are not CelebA's official ones. Use an unedited copy.")
+        raise UserError(
+            f"The labels in {labels.origin} are not CelebA's official ones. Use an unedited copy."
+        )
     table = labels.table.rename(columns={"Blond_Hair": "target", "Male": GENDER.column})
     table = table.filter(["image_id", "split", "target", GENDER.column, "person"])
     provenance = Provenance(str(copy.path), is_celeba=labels.official)

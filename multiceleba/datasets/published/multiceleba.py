@@ -37,8 +37,8 @@ def read(request: BuildRequest, root: Path) -> Contents:
     found = labels.read_labels(copy)
     if not found.official and request.name in (None, OFFICIAL):
         raise UserError(
-            f"The labels in {copy} ({counted(len(found.table), 'image')}) are not CelebA's official ones, so "
-            f"this cannot be {OFFICIAL}. Use an unedited copy, or pass --name to build under another name."
+            f"The labels in {found.origin} ({counted(len(found.table), 'image')}) are not CelebA's official "
+            f"ones, so this cannot be {OFFICIAL}. Use a whole, unedited copy, or build under another --name."
         )
     target, attributes = _describe([n for n in labels.ATTRIBUTES if n in found.table], request.target)
     columns = {target.original_name: "target"} | {a.original_name: a.column for a in attributes}
