@@ -58,9 +58,9 @@ def images_per_second(steps, root, batch_size, device, *options):
     return timed * batch_size / (clock[1] - clock[0])
 
 
-def compare(root, device):
+def compare(root, device, batch_size=None):
     """Each contender has a process of its own, since ours tunes the allocator."""
-    batch_size = 512 if device == "cuda" else 64
+    batch_size = batch_size or (512 if device == "cuda" else 64)
 
     def measure(label, steps, *options):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
