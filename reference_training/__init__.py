@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from reference_training.engine.method import Method, Stage, descend
     from reference_training.engine.schedule import unscheduled
     from reference_training.networks.classifier import load_model
+    from reference_training.runs.curvature import curvature
     from reference_training.runs.features import load_features
     from reference_training.runs.predict import predict
     from reference_training.runs.train import train
@@ -23,6 +24,7 @@ __all__ = [
     "MOOWeighting",
     "Method",
     "Stage",
+    "curvature",
     "descend",
     "load_features",
     "load_model",
@@ -38,6 +40,7 @@ _MODULES = {
     "MOOWeighting": "weighting.moo",
     "Method": "engine.method",
     "Stage": "engine.method",
+    "curvature": "runs.curvature",
     "descend": "engine.method",
     "load_features": "runs.features",
     "load_model": "networks.classifier",

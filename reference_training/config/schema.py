@@ -90,6 +90,8 @@ class Config:
     """Validate checkpoints on a draw of about this many images, if there are ten times more. None: on all."""
     patience: Positive | None = 50
     """Stop after this many epochs without a new best. None: never."""
+    snapshots: bool = False
+    """Keep the weights at each validation, as `curvature` needs them."""
 
 
 AVERAGED_ADAMW = {"optimizer": "adamw", "lr": 3e-4, "weight_decay": 0.05, "averaging": 0.97}

@@ -99,8 +99,11 @@ class Finisher:
         write_atomically(self.folder.scores, to_json(scores))
         self.folder.finish()
 
-    def _observe(self, progress: Progress, *_: Any) -> None:
+    def _observe(self, progress: Progress, validated: Any = None) -> None:
         if rank() == 0:
+            if self.context.config.snapshots and validated is not None:
+                path = self.folder.snapshots / f"step-{progress.total_steps}.safetensors"
+                self.context.feed.save(self.method.model, path)
             self.folder.write_history(progress.history)
             self.send(progress.history)
 

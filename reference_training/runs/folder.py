@@ -36,7 +36,8 @@ class RunFolder:
         self.path = path
         self.checkpoints = path / "checkpoints"
         self.tensorboard = path / "tensorboard"
-        self._logs = [self.tensorboard, path / "wandb"]
+        self.snapshots = path / "snapshots"
+        self._logs = [self.snapshots, self.tensorboard, path / "wandb"]
         self.scores = path / "scores.json"
         self._record = path / "config.json"
         self._metrics = path / "metrics.csv"

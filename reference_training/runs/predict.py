@@ -57,11 +57,11 @@ def predict(
     record = folder.read_record()
     if not (folder.path / MODEL_FILE).exists():
         raise UserError(f"{run} has no {MODEL_FILE}. To finish the run, repeat its `multiceleba train`.")
-    target = record.target or _own_benchmark(folder, record, root).record.target
+    target = record.target or own_benchmark(folder, record, root).record.target
     if images is not None:
         chosen = unlabelled_split(Path(images), target, resolve_root(root))
     else:
-        opened = store.load(benchmark, root) if benchmark else _own_benchmark(folder, record, root)
+        opened = store.load(benchmark, root) if benchmark else own_benchmark(folder, record, root)
         chosen = opened.split(split or "test")
     order = _class_order(target, chosen)
     logits = _logits(load_model(folder.path, model=model), chosen, record, device)
@@ -81,7 +81,7 @@ def _check_destination(out: Path, overwrite: bool) -> None:
         raise UserError(f"{out} exists already. Choose another --out, or pass --overwrite.")
 
 
-def _own_benchmark(folder: RunFolder, record: RunRecord, root: PathLike | None) -> Benchmark:
+def own_benchmark(folder: RunFolder, record: RunRecord, root: PathLike | None) -> Benchmark:
     benchmark = store.load(record.settings["benchmark"], root)
     cure = "Choose the --root that has its own."
     if record.target:
