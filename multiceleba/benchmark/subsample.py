@@ -47,7 +47,7 @@ def subsample(table: pd.DataFrame, grouping: Grouping, quotas: np.ndarray, seed:
     keep = (table["split"] != TRAIN).to_numpy(copy=True)
     is_labelled = grouping.cells_of(table) != UNKNOWN
     train = np.flatnonzero(~keep & is_labelled)
-    if dropped := np.count_nonzero(~keep & ~is_labelled):
+    if dropped := int(np.sum(~keep & ~is_labelled)):
         log.warning(
             "To meet the guiding shares, %s with unknown bias labels.",
             f"training loses {counted(dropped, 'image')}",

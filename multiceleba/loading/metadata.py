@@ -6,6 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from multiceleba.benchmark.benchmark import Split
+from multiceleba.benchmark.record import KEPT_PREFIX
+from multiceleba.sources.images import file_names
 
 
 def all_metadata(split: Split) -> pd.DataFrame:
@@ -14,8 +16,10 @@ def all_metadata(split: Split) -> pd.DataFrame:
     more: dict[str, object] = {"person": rows["person"]} if "person" in rows else {}
     if record.images:
         path = record.images.path
-        more["file"] = f"{path}{os.sep}" + rows["image_id"] if Path(path).is_dir() else path
+        more["file"] = f"{path}{os.sep}" + file_names(rows) if Path(path).is_dir() else path
     more |= {a.name: rows[a.column] for a in record.attributes}
-    return pd.concat(
-        [labels, pd.DataFrame({k: v for k, v in more.items() if k not in labels}, rows.index)], axis="columns"
-    )
+    more |= {
+        name.removeprefix(KEPT_PREFIX): rows[name] for name in rows.columns if name.startswith(KEPT_PREFIX)
+    }
+    others = pd.DataFrame({name: own for name, own in more.items() if name not in labels}, rows.index)
+    return pd.concat([labels, others], axis="columns")

@@ -55,7 +55,7 @@ def score(
     count = len(frames["targets"])
 
     codes, classes = _encoded(_only_column(truth, "targets"))
-    if missing := np.count_nonzero(codes == UNKNOWN):
+    if missing := int(np.sum(codes == UNKNOWN)):
         raise UserError(f"`targets` has {counted(missing, 'missing value')}. Leave those rows out.")
     is_listed = isinstance(truth.dtypes.iloc[0], pd.CategoricalDtype)
     run = _run(frames["predictions"], classes, is_listed)

@@ -73,7 +73,7 @@ def _judge(
     counts = value_counts(judged, target, attribute)
     guided = counts[np.arange(len(counts)), attribute.guiding]
     is_majority = counts == counts.max(axis=1, keepdims=True)
-    agreements = {bias.name: _agreement(judged, attribute, bias) for bias in earlier}
+    agreements = {bias.name: share for bias in earlier if (share := _agreement(judged, attribute, bias))}
     closest = max(agreements, key=agreements.__getitem__, default=None)
     grouping = Grouping(target, (*earlier, attribute))
     return Screened(
@@ -90,7 +90,7 @@ def _judge(
 
 
 def _agreement(table: pd.DataFrame, first: Attribute, second: Attribute) -> float:
-    """The share of images with both labels on which the two agree, under the best renaming of values."""
+    """The share of images with both labels on which the two agree, under the best renaming. Else 0."""
     both = table[[first.column, second.column]].to_numpy()
     ours, theirs = both[(both != UNKNOWN).all(axis=1)].T
     if not len(ours):
