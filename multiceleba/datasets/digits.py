@@ -32,7 +32,14 @@ PALETTE = np.array(
     ],
     dtype=np.float32,
 )  # fmt: skip
-MLP: dict[str, Any] = {"model": "mlp", "pretrained": False, "resolution": None, "flip": False, "shift": 0}
+MLP: dict[str, Any] = {
+    "model": "mlp",
+    "pretrained": False,
+    "resolution": None,
+    "flip": False,
+    "shift": 0,
+    "crop_area": 1,
+}
 """Settings for every preset."""
 QUICK: dict[str, Any] = {
     "batch_size": 256, "steps": 4000, "eval_every": 200, "optimizer": "adamw", "lr": 2e-3,

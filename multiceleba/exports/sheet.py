@@ -25,11 +25,17 @@ def write(splits: list[Split], folder: Path) -> None:
         }
         if split.num_unlabelled:
             titles[UNKNOWN] = f"no cell: {split.num_unlabelled:,}\na bias label is unknown"
-        rows = {}
-        for cell, label in titles.items():
-            strip = Image.new("RGB", (_PER_CELL * _SIDE, _SIDE), "white")
-            for place, row in enumerate(rng.permutation(np.flatnonzero(split.cells == cell))[:_PER_CELL]):
-                strip.paste(thumbnail(split, row, _SIDE), (place * _SIDE, 0))
-            rows[label] = np.asarray(strip)
+        rows = {label: rng.permutation(np.flatnonzero(split.cells == cell)) for cell, label in titles.items()}
         title = f"{split.benchmark.record.title}, {split.name} split"
-        (folder / f"{split.name}.png").write_bytes(image_rows_png(rows, title))
+        (folder / f"{split.name}.png").write_bytes(sheet_png(split, rows, title))
+
+
+def sheet_png(split: Split, groups: dict[str, np.ndarray], title: str) -> bytes:
+    """A strip for each label, with the first of its rows."""
+    strips = {}
+    for label, rows in groups.items():
+        strip = Image.new("RGB", (_PER_CELL * _SIDE, _SIDE), "white")
+        for place, row in enumerate(rows[:_PER_CELL]):
+            strip.paste(thumbnail(split, row, _SIDE), (place * _SIDE, 0))
+        strips[label] = np.asarray(strip)
+    return image_rows_png(strips, title)

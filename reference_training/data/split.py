@@ -103,6 +103,11 @@ class Examples:
         return examples
 
     @property
+    def frequency(self) -> np.ndarray:
+        """How many of the full benchmark's images each row stands for. It is only for weighting rows."""
+        return self._frequency
+
+    @property
     def bias_values(self) -> np.ndarray:
         return self._split.bias_values
 

@@ -145,6 +145,10 @@ class Method:
         """
         return self.context.val.classes
 
+    def contact_sheet(self) -> dict[tuple[int, str], np.ndarray]:
+        """Training rows by class and description. The first of each are shown in `inferred-groups.png`."""
+        return {}
+
     def group_weights(self) -> dict[str, float]:
         """Logged and plotted at each validation."""
         return {}

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from reference_training.engine.method import Method
 
 WeightRule = Literal["moo", "fixed", "losses", "gradient", "mgda", "gradnorm", "moco"]
-ALIASES = {"recommended": "logit-adjustment"}
+ALIASES = {"recommended": "logit-adjustment", "recommended-unlabelled": "probe-adjustment"}
 """The best on the validation split of MultiCelebA's sample."""
 
 

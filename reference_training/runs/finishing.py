@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import to_json, write_atomically
 from multiceleba.benchmark.benchmark import Benchmark, Split
+from multiceleba.exports.sheet import sheet_png
 from multiceleba.loading.ranks import rank
 from multiceleba.predictions.writing import from_logits, predictions_csv
 from multiceleba.scoring.scores import score
@@ -23,6 +25,8 @@ from reference_training.engine.rules import RULES, Rule, Selection
 from reference_training.networks.classifier import Classifier
 from reference_training.runs.folder import RunFolder
 from reference_training.runs.trackers import Row
+
+_SHEET_GROUPS = 40
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Finisher:
             return
         title = f"{methods.name_of(type(self.method))} on {self.benchmark.record.title}"
         folder.write_plots(loop.progress.history, val.grouping.group_names, title)
+        self._write_contact_sheet(title)
         choice = {
             "selected_step": loop.progress.best_step,
             "selection": loop.selection,
@@ -67,6 +72,15 @@ class Finisher:
         self._finish(
             self.folder.read_scores(), {"test": self._test_logits(model)}, self.folder.read_history()
         )
+
+    def _write_contact_sheet(self, title: str) -> None:
+        train = self._split("train")
+        groups = {
+            f"{train.grouping.target.values[target]}: {len(rows):,}\n{description}": rows
+            for (target, description), rows in islice(self.method.contact_sheet().items(), _SHEET_GROUPS)
+        }
+        if groups:
+            write_atomically(self.folder.inferred_groups, sheet_png(train, groups, title))
 
     def _standing(self, selection: Selection, val: Split, logits: torch.Tensor) -> Selection:
         """What a sweep compares: the score that chose the weights, unless they are simply the last."""

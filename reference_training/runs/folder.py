@@ -39,11 +39,13 @@ class RunFolder:
         self.snapshots = path / "snapshots"
         self._logs = [self.snapshots, self.tensorboard, path / "wandb"]
         self.scores = path / "scores.json"
+        self.inferred_groups = path / "inferred-groups.png"
         self._record = path / "config.json"
         self._metrics = path / "metrics.csv"
         self._checksums = path / "SHA256SUMS"
         self._results = [
             *(path / name for name in (MODEL_FILE, "accuracy.png", "weights.png")),
+            self.inferred_groups,
             *map(self.predictions, ("val", "test")),
             self.scores,
         ]

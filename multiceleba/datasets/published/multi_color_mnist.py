@@ -40,8 +40,10 @@ DATA_SET = DataSet(
         # As in DebiAN's code. Without bias labels, decay leaves a network nothing but the colours.
         **{f"paper {method}": {"weight_decay": 0} for method in ("erm", "lff", "debian", "eiil")},
         "paper pgi": {"weight_decay": 0, "invariance": 1},
+        "paper probe-adjustment": {"select": "last"},
         "paper upweighting": {"lr": 3e-3},
         "quick": digits.MLP | digits.QUICK,
+        "quick probe-adjustment": {"select": "last", "shift": 1, "weight_decay": 0.5},
         "quick logit-adjustment": {"strength": 1.5, "tempering": 0.75, "shift": 1, "weight_decay": 0.5},
     },
 )
