@@ -2,28 +2,20 @@
 
 import math
 
-import jinja2
-
 from multiceleba.board.ranking import Leaderboard
 from multiceleba.board.tables import sections, title
+from multiceleba.reports.pages import render
 from multiceleba.reports.results import cell_text
 from multiceleba.scoring.estimates import Estimate
 
 
 def format_html(board: Leaderboard) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("multiceleba", "board"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["text"] = cell_text
-    template = environment.get_template("page.html")
-    return template.render(
+    return render(
+        "board/page.html",
         title=title(board),
         record=board.record,
         sections=sections(board),
+        cell_text=cell_text,
         ticks=_ticks([standing.report.metrics[board.record.metric] for standing in board.standings]),
     )
 
