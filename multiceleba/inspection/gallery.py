@@ -55,7 +55,7 @@ def make_gallery(
     pictures = {row: _data_url(image) for row, image in images.items()}
     if isinstance(saliency, str):
         return Gallery(mistakes, is_ranked, pictures, lacks=saliency)
-    heats = saliency(rows, predictions.classes[rows]) if len(rows) else []
+    heats = list(saliency(rows, predictions.classes[rows])) if len(rows) else []
     maps = {row: _data_url(_overlaid(images[row], heat)) for row, heat in zip(images, heats, strict=True)}
     return Gallery(mistakes, is_ranked, pictures, maps)
 
