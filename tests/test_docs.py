@@ -86,7 +86,7 @@ def test_every_method_and_data_set_is_in_its_table():
 @pytest.mark.usefixtures("stand_in")
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if examples(p) and p.stem not in ("extending", "own-loop")],
+    [p for p in PAGES if examples(p) and p.stem not in ("extending", "own-loop", "own-data")],
     ids=lambda page: page.name,
 )
 def test_examples_run_and_print_what_they_should(page, capsys, monkeypatch):

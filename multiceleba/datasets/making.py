@@ -9,6 +9,7 @@ from multiceleba._util.errors import UserError
 from multiceleba._util.files import PathLike, resolve_root
 from multiceleba.benchmark.record import Fit
 from multiceleba.datasets.building import build_and_save
+from multiceleba.datasets.own.continuous import NO_CUT
 from multiceleba.datasets.request import BuildRequest, Overlap
 
 
@@ -22,7 +23,7 @@ def make_benchmark(
     folder: PathLike | None = None,
     image: str | None = None,
     person: str | None = None,
-    cut: Mapping[str, int | str | Iterable[float] | None] | None = None,
+    cut: Mapping[str, float | str | Iterable[float] | None] | str | None = None,
     unknown: str | Sequence[object] | None = None,
     seed: int | None = None,
     guiding: float | str | Sequence[float] | None = None,
@@ -48,8 +49,8 @@ def make_benchmark(
         folder: In place of a table, a folder with a subfolder for each class.
         image: The column of images, if it is not found by itself.
         person: A column that says whom each image shows, if it is not named like `patient_id`.
-        cut: For a column of numbers, its edges (`{"age": [40, 60]}`), how many bands of equal size
-            (`{"age": 4}`), or None to keep each value apart.
+        cut: For a column of numbers, its edges (`{"age": [40, 60]}`), quantiles
+            (`{"age": "q4"}`), or None to keep each value apart.
         unknown: The spellings of an unknown label, in place of the usual ones.
         seed: For the splits that are made, and the draw for `guiding`.
         guiding: Subsample training to this guiding share, for all biases or for each.
@@ -75,9 +76,8 @@ def make_benchmark(
         benchmark=benchmark, biases=_listed(biases) or None, source=_path(source), mirror=mirror,
         labels_only=labels_only, partial=partial, ids=_path(ids), target=target, guiding=_listed(guiding),
         seed=seed, table=_path(table) if is_path else None, folder=_path(folder), image=image,
-        cut=tuple(f"{column}={_rule(rule)}" for column, rule in (cut or {}).items()),
+        cut=_cuts(cut), unknown=_listed(unknown), in_memory=None if is_path else table,
         fit=fit, person=person, overlap=overlap, select_on_test=select_on_test, name=name, replace=replace,
-        unknown=_listed(unknown), in_memory=None if is_path else table,
     )  # fmt: skip
     return build_and_save(request, resolve_root(root)).record.name
 
@@ -92,5 +92,7 @@ def _listed(given: object) -> str | None:
     return None if given is None else str(given)
 
 
-def _rule(rule: int | str | Iterable[float] | None) -> str:
-    return f"q{rule}" if isinstance(rule, int) else _listed(rule) or "none"
+def _cuts(given: Mapping[str, Any] | str | None) -> tuple[str, ...]:
+    if isinstance(given, str):
+        return tuple(given.split())
+    return tuple(f"{column}={_listed(rule) or NO_CUT}" for column, rule in (given or {}).items())

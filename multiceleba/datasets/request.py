@@ -17,7 +17,7 @@ Overlap = Literal["drop", "keep"]
 class BuildRequest:
     benchmark: Annotated[str | None, option("NAME", "multiceleba")] = None
     """A data set from `multiceleba list`. For a custom split, the same as --name."""
-    biases: Annotated[str | None, option("A,B", "gender,age")] = None
+    biases: Annotated[str | None, option("A,B", "gender,age; for your own data, none")] = None
     """gender, age, mouth, smiling or any attribute. Young=1 sets the value that guides class 1."""
     source: Path | None = None
     """A copy of the data set: a folder, a zip or a tar. With --table, where its paths start from."""

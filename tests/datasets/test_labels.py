@@ -32,7 +32,8 @@ def test_two_values_stay_two_in_tables_and_predictions(rows, own, pair):
 
 
 @pytest.mark.parametrize(
-    "pair", [("250", "250.0"), ("A", "a"), ("AM7", "Am7"), ("AaBb", "aabb"), ("CMaj7", "Cmaj7")]
+    "pair",
+    [("250", "250.0"), ("A", "a"), ("AM7", "Am7"), ("AaBb", "aabb"), ("CMaj7", "Cmaj7"), ("Lyon", "Lyon.")],
 )
 def test_what_could_be_one_value_or_two_is_refused(rows, own, pair):
     with pytest.raises(SystemExit, match=f"both '{pair[0]}' and '{pair[1]}'"):

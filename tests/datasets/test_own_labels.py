@@ -32,6 +32,7 @@ def built(table, **options):
     [
         (["F", "M", None, "NA", "Unknown", "?", "not recorded", " "], None, [0, 1] + [-1] * 6),
         (["Mild", "None", "Severe"], None, [0, 1, 2]),
+        (["Lyon", "\N{FULLWIDTH LATIN CAPITAL LETTER L}yon", "Pau", "#VALUE!"], None, [0, 0, 1, -1]),
         ([-1, 1], None, [0, 1]),
         ([-1, 0, 1], None, [0, 1, 2]),
         ([-1, 0, 1.0], [-1], [-1, 0, 1]),
@@ -53,7 +54,7 @@ def test_bands_are_those_of_pandas_with_quantiles_from_training(clinic, caplog):
     trained = clinic["age"][clinic["split"] == "train"]
     for cut, edges in [
         (None, [trained.quantile(0.5, "higher")]),
-        ({"age": 4}, trained.quantile([0.25, 0.5, 0.75], "higher")),
+        ({"age": "q4"}, trained.quantile([0.25, 0.5, 0.75], "higher")),
         ({"Age": [40, 60.5]}, [40, 60.5]),
     ]:
         benchmark = built(clinic, biases="age", cut=cut)
@@ -74,7 +75,10 @@ def test_codes_are_not_cut_and_a_mostly_empty_measure_has_two_bands(clinic):
     ("options", "message"),
     [
         ({"cut": {"age": [60, 40]}}, "rising edges"),
-        ({"cut": {"age": 1}}, "cannot be cut"),
+        ({"cut": "age=q1"}, "cannot be cut"),
+        ({"cut": {"age": 4}}, "in one band"),
+        ({"target": "file", "image": "file"}, "another value in most rows"),
+        ({"guiding": 0.9}, "needs the table's bias"),
         ({"cut": {"label": 2}}, "is the target"),
         ({"cut": {"agee": 2}}, "Did you mean age"),
         ({"biases": "told"}, "'>89' is not a number"),
@@ -108,6 +112,14 @@ def test_made_splits_are_stratified_seeded_and_keep_people_whole(clinic, caplog)
         assert (again == kept).equals(made == kept)
 
 
+def test_a_flag_is_a_split_and_an_ordered_category_keeps_its_order(clinic):
+    bands = pd.cut(clinic["age"] - 15, [0, 5, 20, 100])
+    is_train = clinic["patient_id"] < "P3"
+    table = built(clinic.assign(band=bands, is_train=is_train), biases="band").table
+    assert table["label:band"].tolist() == bands.cat.codes.tolist()
+    assert (table["split"] != 2).tolist() == is_train.tolist()
+
+
 def test_rows_without_a_person_are_people_of_their_own(clinic):
     people = built(clinic.assign(patient_id=clinic["patient_id"].mask(clinic.index < 50))).table["person"]
     assert people.nunique() == 50 + clinic["patient_id"][50:].nunique()
@@ -117,8 +129,7 @@ def test_a_table_without_biases_is_scored_by_class_and_keeps_its_columns(clinic)
     built(clinic.assign(note=[f"seen {n}" for n in clinic.index]))
     test = MultiCelebA(benchmark="t", split="test")
     assert test.evaluate(np.zeros(len(test), dtype=int))["balanced"] == 50
-    given, kept = clinic.set_index("file").loc[test.metadata["image_id"]], store.load("t").split("test").rows
-    kept = kept.rename(columns=lambda name: name.rpartition(":")[2])
+    given, kept = clinic.set_index("file").loc[test.metadata["image_id"]], test.metadata
     for ours, theirs in {"drain": "drain", "age_exact": "age", "patient_id": "patient_id"}.items():
         assert kept[ours].tolist() == given[theirs].tolist()
     assert kept["note"].tolist() == [f"seen {name.removesuffix('.png')}" for name in given.index]

@@ -44,7 +44,9 @@ def test_each_row_gets_its_own_image(rows, own, layout, monkeypatch):
     test = built.split("test")
     assert [test.images.encoded(row) for row in range(40)] == contents[80:]
     predicted = rows[80:].assign(prediction=rows["target"])
-    assert MultiCelebA(benchmark="t", split="test").evaluate(predicted)["worst"] == 100
+    data = MultiCelebA(benchmark="t", split="test")
+    assert data.evaluate(predicted)["worst"] == 100
+    assert "zip" in layout or [Path(file).read_bytes() for file in data.metadata["file"]] == contents[80:]
     assert ("person" in built.table) == (layout == "CheXpert")
     Path("empty").mkdir()
     elsewhere = own(rows, "--labels-only", "--source", "empty", "--replace")

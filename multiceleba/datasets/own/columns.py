@@ -12,6 +12,12 @@ from multiceleba.datasets.people import PERSON_COLUMNS
 from multiceleba.datasets.request import BuildRequest
 
 _IMAGE_NAMES = (*ID_COLUMNS[:-3], "imageindex", "dicomid", "isicid", "md5hash", *ID_COLUMNS[-3:])
+SPLIT_FLAGS = {
+    **dict.fromkeys(["istrain", "istraining", "istrainingimage"], ("test", "train")),
+    **dict.fromkeys(["isval", "isvalid", "isvalidation"], ("train", "val")),
+    "istest": ("train", "test"),
+}
+"""Columns of yes or no, with the split that no and yes stand for."""
 _SPLIT_NAMES = ("split", "partition")
 _TARGET_NAMES = ("target", "label", "class", "y")
 _ROWS_INSPECTED = 100
@@ -81,7 +87,7 @@ def _split(table: pd.DataFrame, free: dict[str, str], origin: str) -> str | None
     """By its name, or else by its values: to overlook one would mix a user's test rows into training."""
     if named := [free[name] for name in _SPLIT_NAMES if name in free]:
         return named[0]
-    found = []
+    found = [free[name] for name in SPLIT_FLAGS if name in free]
     for column in free.values():
         values = table[column].dropna().unique()
         if len(values) <= 2 * len(SPLIT_CODES):

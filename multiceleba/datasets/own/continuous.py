@@ -67,6 +67,10 @@ def cut(
     between = (f"{low}<={original}<{high}" for low, high in pairwise(shown))
     values = (f"{original}<{shown[0]}", *between, f"{original}>={shown[-1]}")
     codes = np.where(is_known, np.searchsorted(edges, numbers, "right"), UNKNOWN).astype(np.int16)
+    if len(np.unique(codes[is_known])) < 2:
+        raise UserError(
+            f"Cut at {rule}, all of {original} is in one band. Give other edges, or {original}=q2."
+        )
     return Attribute(name, original, values), codes
 
 

@@ -2,11 +2,8 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -21,7 +18,8 @@ from multiceleba._util.errors import UserError
 from multiceleba._util.files import existing, read_limited
 from multiceleba._util.names import fold
 from multiceleba.benchmark.splits import SPLIT_CODES
-from multiceleba.sources.embedded import ARROW_ENDINGS, BATCH_ROWS, Batches, batches_in, holds_images
+from multiceleba.datasets.own.arrow import Rows, as_arrow, batches_of, from_arrow
+from multiceleba.sources.embedded import ARROW_ENDINGS, batches_in
 from multiceleba.sources.tree import Tree
 
 MAX_BYTES = 1 << 30
@@ -29,21 +27,13 @@ _SHEET_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 IsColumnName = Callable[[str], bool]
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    table: pd.DataFrame
-    """Text, with NaN for an empty cell. Values that have an order of their own are an ordered category."""
-    images: Mapping[str, Batches]
-    """For each column with images inside, a way to read it. The table has their files' names, if any."""
-
-
 def read_rows(given: Any, origin: str, is_column_name: IsColumnName) -> Rows:
     if isinstance(given, Path):
         return _in_folder(given, is_column_name) if given.is_dir() else _in_file(given, is_column_name)
     if isinstance(given, pd.DataFrame):
-        return _from_arrow(partial(_as_arrow(given).to_batches, 1 << 16), origin)
+        return from_arrow(partial(as_arrow(given).to_batches, 1 << 16), origin)
     if hasattr(given, "features") and hasattr(given, "with_format"):
-        return _from_arrow(partial(_batches_of, given), origin)
+        return from_arrow(partial(batches_of, given), origin)
     if isinstance(given, Mapping) and given:
         return _joined(
             [(str(name), read_rows(given[name], origin, is_column_name)) for name in given], origin
@@ -62,7 +52,7 @@ def split_in(name: str) -> str | None:
 
 def _in_file(path: Path, is_column_name: IsColumnName) -> Rows:
     if existing(path).suffix.lower() in ARROW_ENDINGS:
-        return _from_arrow(partial(batches_in, path), str(path))
+        return from_arrow(partial(batches_in, path), str(path))
     if path.suffix.lower() in _SHEET_ENDINGS:
         return _in_workbook(path, is_column_name)
     return Rows(read_table(read_limited(path, MAX_BYTES), str(path), is_column_name), {})
@@ -139,53 +129,3 @@ def _joined(parts: list[tuple[str, Rows]], origin: str, may_lack_splits: bool = 
     if len({tuple(part.images) for _, part in parts}) > 1:
         raise UserError(f"Only some parts of {origin} have their images inside. Save them all alike.")
     return Rows(pd.concat(tables, ignore_index=True), {c: partial(batches, c) for c in parts[0][1].images})
-
-
-def _batches_of(data_set: Any) -> Iterator[pa.RecordBatch]:
-    """In its own order, after any `select` or `shuffle`, and with no image decoded."""
-    for table in data_set.with_format("arrow").iter(BATCH_ROWS):
-        yield from table.replace_schema_metadata(data_set.features.arrow_schema.metadata).to_batches()
-
-
-def _as_arrow(frame: pd.DataFrame) -> pa.Table:
-    frame = frame.reset_index(drop=not set(frame.index.names) - {None, *frame.columns})
-    columns = []
-    for _, column in frame.items():
-        try:
-            columns.append(pa.array(column))
-        except (pa.ArrowException, OverflowError):  # It mixes numbers and words, or holds paths.
-            columns.append(pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True))
-    return pa.table(columns, [str(name) for name in frame.columns])
-
-
-def _from_arrow(batches: Batches, origin: str) -> Rows:
-    texts, inside = [], set()
-    for batch in batches():
-        names, columns = [], []
-        for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            if holds_images(column.type):
-                is_struct = pa.types.is_struct(column.type)
-                fields = {f.name: column.field(f.name) for f in column.type} if is_struct else {}
-                if fields.get("bytes", column).null_count < len(column):
-                    inside.add(name)
-                column = fields.get("path", pa.nulls(len(column)))
-            with suppress(pa.ArrowException):  # Lists and the like are no labels.
-                columns.append(column.cast(pa.string()))
-                names.append(name)
-        texts.append(pa.record_batch(columns, names))
-    if not sum(map(len, texts)):
-        raise UserError(f"{origin} has no rows.")
-    table = pa.Table.from_batches(texts).to_pandas()
-    for name, numbered in _class_names(batch.schema).items():
-        table[name] = pd.Categorical(table[name].map(numbered), list(numbered.values()), ordered=True)
-    return Rows(table, dict.fromkeys(sorted(inside), batches))
-
-
-def _class_names(schema: pa.Schema) -> dict[str, dict[str, str]]:
-    """For each of Hugging Face's `ClassLabel` columns, the name that each number stands for."""
-    info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-    return {
-        name: {str(number): value for number, value in enumerate(feature["names"])}
-        for name, feature in info.get("features", {}).items()
-        if name in schema.names and isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    }

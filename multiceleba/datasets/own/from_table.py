@@ -15,10 +15,11 @@ from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Preprocessing, Provenance
 from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, split_codes
 from multiceleba.datasets.data_set import Contents, DataSet
+from multiceleba.datasets.own.arrow import Rows
 from multiceleba.datasets.own.attributes import read_attributes
-from multiceleba.datasets.own.columns import Roles, find_roles, known_names
+from multiceleba.datasets.own.columns import SPLIT_FLAGS, Roles, find_roles, known_names
 from multiceleba.datasets.own.folders import list_classes
-from multiceleba.datasets.own.formats import Rows, read_rows
+from multiceleba.datasets.own.formats import read_rows
 from multiceleba.datasets.own.labels import encode
 from multiceleba.datasets.own.paths import Paths
 from multiceleba.datasets.own.unknown import NO_VALUE, without_unknown
@@ -29,9 +30,12 @@ from multiceleba.sources.images import FoundImages
 from multiceleba.sources.tree import Tree
 
 log = logging.getLogger(__name__)
+_FLAGS = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
 
 
 def read(request: BuildRequest, root: Path) -> Contents:
+    if request.guiding and not request.bias_names:
+        raise UserError("--guiding needs the table's bias columns, such as --biases site,sex.")
     path = request.table or request.folder
     origin, name = str(path or "The table"), request.name or _default_name(path, request, root)
     if request.folder:
@@ -82,7 +86,15 @@ def _splits(raw: pd.DataFrame, column: str | None, origin: str) -> pd.Series:
     """Splits that have no rows are made later, from training's."""
     if column is None or raw[column].isna().all():
         return pd.Series(TRAIN, raw.index, np.int8)
-    codes = split_codes(written := raw[column].astype(object).fillna(""))
+    written = raw[column].astype(object).fillna("")
+    if flagged := SPLIT_FLAGS.get(fold(column)):
+        written = written.map(
+            {
+                text: flagged[_FLAGS[key]] if (key := text.lower()) in _FLAGS else text
+                for text in written.unique()
+            }
+        )
+    codes = split_codes(written)
     if len(unknown := written[codes.isna()]):
         raise UserError(
             f"{origin} has {counted(len(unknown), 'row')} whose {column} is not train, val or test, such as "
@@ -125,6 +137,10 @@ def _classes(column: pd.Series, ids: pd.Series, request: BuildRequest, origin: s
         raise UserError(
             f"{origin} has {counted(len(empty), 'empty value')} of {column.name}, such as for "
             f"{empty.iloc[0]}. Every image needs a class: fill them in, or remove those rows."
+        )
+    if column.nunique() > len(column) / 2:
+        raise UserError(
+            f"{column.name} has another value in most rows. The target must be a column of classes."
         )
     return column
 

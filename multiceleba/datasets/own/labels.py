@@ -15,6 +15,7 @@ from multiceleba.benchmark.record import Attribute
 
 MAX_VALUES = 1000
 _WORD = re.compile(r"[^\W\d_]{3}")  # Fewer letters in a row make a code, such as `a` or `Am7`.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
@@ -25,9 +26,10 @@ def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
     uses: dict[str, Counter[str]] = defaultdict(Counter)
     for key, spelling, count in zip(keys, spellings, np.bincount(rows[rows >= 0]), strict=True):
         uses[key][normalize("NFC", spelling)] += count
-    for variants in uses.values():
+    for key, variants in uses.items():
         first, *others = sorted(variants, key=lambda spelling: (_is_plain_word(spelling), spelling))
-        if others and not _is_plain_word(first):
+        others = ([] if _is_plain_word(first) else others) + sorted(uses.get(f"{key}.", ()))
+        if others:
             raise UserError(
                 f"{original} has both {first!r} and {others[0]!r}, which could be one value or two. "
                 "Spell them alike, or give one of them another name."
@@ -55,5 +57,5 @@ def _is_plain_word(spelling: str) -> bool:
 
 
 def _word(spelling: str) -> str:
-    word = normalize("NFC", spelling).lower()
+    word = normalize("NFC", spelling).translate(_FULL_WIDTH).lower()
     return word[:-2] if word.endswith((".0", ",0")) and word[:-2].lstrip("-").isdecimal() else word

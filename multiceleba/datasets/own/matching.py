@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 _SCANS = (".dcm", ".dicom", ".nii", ".nii.gz")
 _ENDINGS = re.compile(rf"(?:{IMAGE_ENDING.pattern.removesuffix('$')}|\.dcm|\.dicom)+$")
 _PADDED = re.compile(r"(?<![^/])0*(\d+)(?:\.0+)?(?![^/])")
-_MOST_FOLDERS = 32
 
 Pairs = list[tuple[str, str]]
 """A key, and the file that has it."""
@@ -42,12 +41,12 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (str, _in_any_case, _without_endi
 def match(paths: list[str], files: list[str], place: str) -> dict[int, str]:
     """The file of each of the distinct `paths` that has one, by position. No two share a file."""
     found: dict[int, str] = {}
-    for keys, pairs in _rules(paths, files):
-        uses, file_of = Counter(key for key, _ in pairs), dict(pairs)
+    for keys, pairs in _rules(paths, files, lambda row: row in found):
+        file_of = dict(pairs)
         hits = {row: file_of[key] for row, key in enumerate(keys) if key in file_of}
         if len(hits) <= len(found):
             continue
-        claims = Counter(hits.values())
+        uses, claims = Counter(key for key, _ in pairs), Counter(hits.values())
         unclear = dict.fromkeys(row for row in hits if uses[keys[row]] > 1 or claims[hits[row]] > 1)
         if any(row in unclear or hits.get(row) != file for row, file in found.items()):
             continue
@@ -72,8 +71,8 @@ def match(paths: list[str], files: list[str], place: str) -> dict[int, str]:
 
 
 def why_none(paths: list[str], files: list[str], place: str) -> str:
-    by_name = {_without_zeros(posixpath.basename(file)): file for file in files if _is_image(file)}
-    names = ((path, _without_zeros(posixpath.basename(path))) for path in paths)
+    by_name = {_without_zeros(_name(file)): file for file in files if _is_image(file)}
+    names = ((path, _without_zeros(_name(path))) for path in paths)
     start = f"None of the table's images is in {place}"
     for path, file in ((path, by_name[name]) for path, name in names if name in by_name):
         folder = posixpath.join(place, posixpath.dirname(file))
@@ -85,23 +84,34 @@ def why_none(paths: list[str], files: list[str], place: str) -> str:
     return f"{start}, such as {paths[0]}. Pass their folder as --source, or build with --labels-only."
 
 
-def _rules(paths: list[str], files: list[str]) -> Iterator[tuple[list[str], Pairs]]:
+def _rules(
+    paths: list[str], files: list[str], is_found: Callable[[int], bool]
+) -> Iterator[tuple[list[str], Pairs]]:
     """From strict to loose. In each, the path is the end of the file's, or the file's is the path's end."""
     depths = {path.count("/") + 1 for path in paths}
+    images = list(filter(_is_image, files))
     for spelt in _SPELLINGS:
+        files = files if spelt is str else images
+        lacking = {spelt(_name(path)) for row, path in enumerate(paths) if not is_found(row)}
+        if lacking.isdisjoint(spelt(_name(file)) for file in files):  # Then no folder is worth trying.
+            continue
         keys, pairs = list(map(spelt, paths)), [(spelt(file), file) for file in files]
         yield keys, pairs
-        yield keys, [(end, file) for key, file in pairs for end in _ends(key, depths)]
-        shallowest = min((file.count("/") for file in files), default=0)
-        for _ in range(min(max(depths) - 1 - shallowest, _MOST_FOLDERS)):
+        levels = {file.count("/") + 1 for file in files}
+        if max(levels) > min(depths):
+            yield keys, [(end, file) for key, file in pairs for end in _ends(key, depths)]
+        for _ in range(max(depths) - min(levels)):
             keys = [key[key.find("/") + 1 :] for key in keys]
             yield keys, pairs
-        files = list(filter(_is_image, files))
 
 
 def _ends(path: str, depths: set[int]) -> list[str]:
     parts = path.split("/")
     return ["/".join(parts[-depth:]) for depth in depths if depth <= len(parts)]
+
+
+def _name(path: str) -> str:
+    return path[path.rfind("/") + 1 :]
 
 
 def _is_image(file: str) -> bool:

@@ -11,18 +11,9 @@ log = logging.getLogger(__name__)
 NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 """What programs write for an empty cell. Even a class cannot be one of these."""
 _MARKS = (
-    "?",
-    "??",
-    "???",
-    "-",
-    "--",
-    "---",
-    ".",
-    "\N{EN DASH}",
-    "\N{EM DASH}",
-    "nat",
-    *map(str.lower, NO_VALUE),
-)
+    *map(str.lower, NO_VALUE), "?", "??", "???", "-", "--", "---", ".", "\N{EN DASH}", "\N{EM DASH}",
+    "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!",
+)  # fmt: skip
 _WORDS = (
     "unknown", "unk", "missing", "unspecified", "unlabelled", "unlabeled", "notknown", "notrecorded",
     "notreported", "notavailable", "notspecified", "notstated", "nodata",
