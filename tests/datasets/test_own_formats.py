@@ -1,5 +1,6 @@
 """The same data gives the same benchmark, in whatever form it comes."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,8 @@ def test_a_folder_for_each_class(rows, cli, layout):
     for row in rows.to_dict("records"):
         (folder := Path("pics", layout.format(**row))).mkdir(parents=True, exist_ok=True)
         (folder / row["path"]).write_bytes(Path(row["path"]).read_bytes())
-    cli("build", "--folder", "pics", "--biases", "place")
+    shutil.make_archive("pics", "zip", ".", "pics")
+    cli("build", "--folder", "pics.zip" if "all" in layout else "pics", "--biases", "place")
     benchmark = store.load("pics")
     assert benchmark.record.target.values == ("Train", "bus")
     test = benchmark.split("test")

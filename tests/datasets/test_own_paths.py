@@ -16,6 +16,7 @@ LAYOUTS = {  # how the table spells image n, where its file lies, and the option
     "a bucket": ("s3://bucket/pets/{n}.png", "pets/{n}.png", "--source pets"),
     "here, without an ending": ("{here}/pets/{n}", "pets/{n}.png", ""),
     "moved, and still there": ("{here}/{n:03d}.png", "../moved/{n:03d}.png", "--source ../moved"),
+    "leading up": ("../pets/{n:03d}.png", "pets/{n:03d}.png", "--source namesakes"),
     "CheXpert": ("CheXpert-v1.0-small/train/patient{n}/view1.png", "train/patient{n}/view1.png", ""),
     "NIH": ("{n:08d}_000.png", "images_00{odd}/images/{n:08d}_000.png", ""),
     "HAM10000": ("ISIC_{n:07d}", "HAM10000_images_part_{odd}/ISIC_{n:07d}.png", ""),
@@ -34,8 +35,9 @@ def test_each_row_gets_its_own_image(rows, own, layout, monkeypatch):
     for n, content in enumerate(contents):
         (file := Path(lying.format(n=n, odd=n % 2))).parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
-        if "still there" in layout:
-            Path(file.name).write_bytes(contents[n - 1])
+        if decoys := {"moved, and still there": ".", "leading up": "namesakes"}.get(layout):
+            Path(decoys).mkdir(exist_ok=True)
+            Path(decoys, file.name).write_bytes(contents[n - 1])
     if "zip" in layout:
         shutil.make_archive("pets", "zip", "pets")
     Path("loop").symlink_to(Path.cwd())
@@ -48,8 +50,8 @@ def test_each_row_gets_its_own_image(rows, own, layout, monkeypatch):
     assert data.evaluate(predicted)["worst"] == 100
     assert "zip" in layout or [Path(file).read_bytes() for file in data.metadata["file"]] == contents[80:]
     assert ("person" in built.table) == (layout == "CheXpert")
-    Path("empty").mkdir()
-    elsewhere = own(rows, "--labels-only", "--source", "empty", "--replace")
+    Path("far/empty").mkdir(parents=True)
+    elsewhere = own(rows, "--labels-only", "--source", "far/empty", "--replace")
     assert elsewhere.record.fingerprint == built.record.fingerprint
 
 

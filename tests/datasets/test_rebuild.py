@@ -7,6 +7,7 @@ import pytest
 
 from multiceleba.benchmark import store
 from multiceleba.board.entries import Description, write_entry
+from multiceleba.board.folders import entries_in
 from multiceleba.board.ranking import rank
 
 
@@ -71,10 +72,13 @@ def test_entries_are_not_ranked_by_other_biases_than_they_were_entered_for(rows,
     for name in ("m", "deep"):
         write_entry(Path("board", name), described, files, built)
     Path("board/deep/entry.json").write_text('{"settings": ' + "[" * 30_000 + "]" * 30_000 + "}")
-    board = rank(Path("board"), built)
+    board = rank(entries_in(Path("board")), [], built)
     assert (len(board.tracks), list(board.refused)) == (1, ["deep"])
     assert "nested too deeply" in board.refused["deep"]
-    assert "entered for the biases a" in rank(Path("board"), own(rows, "--replace", biases="b")).refused["m"]
+    assert (
+        "entered for the biases a"
+        in rank(entries_in(Path("board")), [], own(rows, "--replace", biases="b")).refused["m"]
+    )
 
 
 def test_a_damaged_benchmark_is_built_again(rows, own):

@@ -26,6 +26,7 @@ class Paths:
     """What absolute paths, or those that lead up from their folder, have in front of their ids."""
     folder: Path
     """Where relative paths start from."""
+    are_absolute: bool = False
 
     @classmethod
     def of(cls, written: pd.Series, folder: Path) -> "Paths":
@@ -38,7 +39,7 @@ class Paths:
         paths = paths.mask(~is_absolute, below)
         start = os.path.commonprefix([paths.min(), paths.max()])  # noqa: RUF071
         shared = start[: start.rfind("/") + 1]
-        return cls(paths.str.slice(len(shared)), shared, folder)
+        return cls(paths.str.slice(len(shared)), shared, folder, bool(is_absolute.all()))
 
     def find(self, request: BuildRequest, root: Path) -> FoundImages:
         """Even a build without images looks at those at hand, since a leak would raise its scores too."""
@@ -66,14 +67,14 @@ class Paths:
     def _place(self, tried: list[str], request: BuildRequest, root: Path) -> tuple[Tree, bool]:
         """Where to look, and whether that is the very folder that the ids were taken from."""
         own, tree = Path(self.shared).expanduser(), Tree(self.folder)
-        if request.source:
+        if request.source or request.folder:
             tree = Tree.open(self.folder, root)
         if self.folder.name.lower().endswith(ARCHIVE_ENDINGS):
             while len(tree.children) == len(tree.folders()) == 1 and not tree.child(tried[0].split("/")[0]):
                 tree /= tree.folders()[0]  # It wraps its files in a folder.
         elif self.shared and own.is_absolute() and any((own / path).parent.is_dir() for path in tried):
             is_moved = request.source and not own.resolve().is_relative_to(self.folder.resolve())
-            if not (is_moved and _holds_any(tree, tried)):
+            if not (self.are_absolute and is_moved and _holds_any(tree, tried)):
                 return Tree(own), True
         return tree, False
 
