@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, wait
@@ -45,15 +46,15 @@ class Workers:
 
     def start(self, rows: np.ndarray, seeds: np.ndarray) -> Callable[[], np.ndarray]:
         """Begin the work, and return what waits for its result."""
-        images = self._memory.borrow(len(rows), *self._shape)
+        empty = partial(self._memory.borrow, len(rows), *self._shape)  # Asked for late, less is needed.
         count = min(torch.get_num_threads(), _MOST_WORKERS)
         if count == 1 or sys.platform != "linux" or multiprocessing.current_process().daemon:
-            return partial(self._fill_here, rows, seeds, images)
+            return lambda: self._fill_here(rows, seeds, empty())
         with self._lock:
             if not (self._pool and self._pool.can_take(len(rows))):
                 shape = max(len(rows), _LEAST_ROOM), *self._shape
                 self._pool = _Pool(self._fill, count, shape, self._dtype)
-            return self._pool.start(rows, seeds, images).result
+            return self._pool.start(rows, seeds, empty).result
 
     def _fill_here(self, rows: np.ndarray, seeds: np.ndarray, images: np.ndarray) -> np.ndarray:
         for part in _parts(len(rows), _IMAGES_PER_TASK):
@@ -62,17 +63,20 @@ class Workers:
 
 
 class _Job:
-    def __init__(self, tasks: list[Future[None]], shared: np.ndarray, images: np.ndarray) -> None:
-        self._shared: np.ndarray | None = shared
-        self._tasks, self._images = tasks, images
+    def __init__(
+        self, tasks: list[Future[None]], shared: np.ndarray, empty: Callable[[], np.ndarray]
+    ) -> None:
+        self._tasks, self._images = tasks, shared
+        self._empty: Callable[[], np.ndarray] | None = empty
         self._lock = threading.Lock()
 
     def vacate(self) -> None:
         """Wait, and move the images out of the shared memory."""
         with self._lock:
-            if self._shared is not None:
+            if self._empty is not None:
                 wait(self._tasks)
-                self._images[:], self._shared = self._shared, None
+                np.copyto(own := self._empty(), self._images)
+                self._images, self._empty = own, None
 
     def result(self) -> np.ndarray:
         self.vacate()
@@ -92,6 +96,8 @@ class _Pool:
         self._executor = ProcessPoolExecutor(
             count, multiprocessing.get_context("fork"), _begin, (fill, self._shared)
         )
+        # Left until Python is taken apart, it would print an error.
+        weakref.finalize(self, self._executor.shutdown, wait=False)
         self._count, self._owner = count, os.getpid()
         self._jobs: deque[tuple[int, _Job | None]] = deque([(0, None), (1, None)], maxlen=2)
 
@@ -99,14 +105,14 @@ class _Pool:
         """Not in a forked copy, which would share the memory with its parent."""
         return self._owner == os.getpid() and images <= self._shared.shape[1]
 
-    def start(self, rows: np.ndarray, seeds: np.ndarray, images: np.ndarray) -> _Job:
+    def start(self, rows: np.ndarray, seeds: np.ndarray, empty: Callable[[], np.ndarray]) -> _Job:
         half, earlier = self._jobs[0]
         if earlier:
             earlier.vacate()
         parts = _parts(len(rows), min(_IMAGES_PER_TASK, math.ceil(len(rows) / self._count)))
         with _explaining_deaths():
             tasks = [self._executor.submit(_work, half, part, rows[part], seeds[part]) for part in parts]
-        self._jobs.append((half, job := _Job(tasks, self._shared[half, : len(rows)], images)))
+        self._jobs.append((half, job := _Job(tasks, self._shared[half, : len(rows)], empty)))
         return job
 
 
