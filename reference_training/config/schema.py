@@ -112,13 +112,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval_images": 512,
         "patience": None,
     },
-    "sprint": {
+    "sprint": {  # On top of quick. In a ResNet-18, it freezes the first convolution and the first stage.
         "resolution": 96,
-        "batch_size": 80,
-        "steps": 260,
+        "batch_size": 56,
+        "steps": 380,
         "frozen": 0.015,
-        "averaging": 0.95,
-        "eval_every": 260,
+        "averaging": 0.96,
+        "shift": 3,
+        "eval_every": 95,
+        "eval_images": 256,
     },
     "features": {
         "features": True,

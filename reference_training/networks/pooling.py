@@ -49,8 +49,8 @@ class Pooled(nn.Module):
 def on_grid(backbone: nn.Module, images: Tensor, grid: int) -> Tensor:
     """The last feature map, or the tokens of the image's patches, averaged in grid by grid boxes."""
     network: Any = backbone.network if isinstance(backbone, Pooled) else backbone
-    unpooled = getattr(network, "forward_features", backbone.output if network is not backbone else backbone)
-    output = unpooled(images)
+    whole = backbone.output if isinstance(backbone, Pooled) else backbone
+    output = getattr(network, "forward_features", whole)(images)
     values = _channels_first(_tensor_in(getattr(output, "last_hidden_state", output)), network)
     if values.ndim == 3:  # Class and register tokens come first.
         side = math.isqrt(values.shape[1])
