@@ -35,7 +35,7 @@ slurmd -D >slurmd.log 2>&1 &
 
 python -c "
 from pathlib import Path
-from multiceleba.datasets.synthetic import make_copy
+from multiceleba.datasets.celeba.synthetic import make_copy
 make_copy(Path('copy'), (1000, 300, 300), guiding=0.8)"
 multiceleba build --source copy --name toy --guiding 0.8 >/dev/null
 timeout 60 bash -c 'until sinfo --noheader 2>/dev/null | grep -q idle; do sleep 1; done'

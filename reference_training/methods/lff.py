@@ -26,7 +26,7 @@ class LfF(Method, name="lff", distributed=True):
     search = {"frozen": (0.0, 1.0)}  # The authors' released code trains only the last layers.
 
     def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
-        return self.search if is_pretrained(config) else {}
+        return self.search if is_pretrained(config) and not config.features else {}
 
     def setup(self) -> None:
         biased = self.context.new_model()

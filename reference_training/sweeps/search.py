@@ -44,7 +44,6 @@ class Jobs:
         record, out = self.benchmark.record, self.out.absolute()
         settings = settings | {"benchmark": record.name}
         config, method = variant.resolved(self.preset, settings, record.data_set)
-        check_fit(config, method, self.benchmark)  # Before any job waits in a queue.
         paths = tuple(texts_in(asdict(method)))
         key = variant.method, config.model, config.resolution, config.weights, config.augment, paths
         if key not in self._identities:  # Once, so that an edit meanwhile cannot mix two versions' runs.
@@ -85,6 +84,8 @@ class Search:
         self.variant, self.benchmark, self.settings = variant, jobs.benchmark, settings
         self._seeds, self._jobs = seeds, jobs
         points, data_set = settings.points(variant.kind), jobs.benchmark.record.data_set
+        for point in points:  # Before any job waits in a queue.
+            check_fit(*variant.resolved(jobs.preset, point, data_set), self.benchmark)
         self.unreached = variant.unreached(jobs.preset, points[0], trials, data_set)
         distinct: dict[Path, Trial] = {}
         for tried in (t for point in points for t in variant.trials(jobs.preset, point, trials, data_set)):

@@ -78,7 +78,9 @@ class Sweep:
 
                 write_atomically(path, curve_figure(winners, records, ending_of(path)[1:]))
             else:
-                save_results(replace(winners, notes=()), path)
+                # A figure shows intervals, and not the deviations of which the title speaks.
+                title = winners.title.rpartition(":")[0] if ending_of(path) in FIGURES else winners.title
+                save_results(replace(winners, title=title, notes=()), path)
             log.info("Wrote %s", path)
 
     def _unreached(self) -> list[str]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 import torch._dynamo  # Every optimiser imports it, which is slow.
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from reference_training.data.kept import start_keeping
 from reference_training.sweeps.job import Job
@@ -22,6 +23,8 @@ def serve(connection: Connection, threads: int) -> None:
     """Take a job with its log file, and answer with why it failed, or with nothing."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the sweep to handle.
     threading.Thread(target=_end_with_the_sweep, daemon=True).start()
+    multiprocessing.set_start_method(None, force=True)  # As in a single run, and not how this one started.
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed process would leave behind.
     _use_threads(threads)
     # The default is meant for one run's shapes. Past it, torch silently stops compiling.
     torch._dynamo.config.cache_size_limit = torch._dynamo.config.accumulated_cache_size_limit = 4096

@@ -96,6 +96,7 @@ def test_no_built_in_method_counts_as_a_users_code():
 def test_no_trial_is_spent_on_a_setting_without_meaning():
     assert not any("weight_lr" in trial for trial in Variant("moo", {"rule": "fixed"}).trials("paper", {}, 9))
     assert not any("frozen" in trial for trial in Variant("lff").trials("paper", {"model": "mlp"}, 9))
+    assert not any("frozen" in trial for trial in Variant("lff").trials("features", {}, 9))
     assert any(trial.get("frozen") for trial in Variant("lff").trials("paper", {}, 9))
 
 
