@@ -1,6 +1,7 @@
 """The curvature of the loss along training, from runs' snapshots (the paper's appendix A.5)."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -60,7 +61,7 @@ def curvature(
     if out is not None and Path(out).suffix.lower() != ".png":
         raise UserError(f"The plot is a PNG, so `out` needs a file ending in .png, not {out}.")
     if not isinstance(runs, Mapping):
-        runs = {str(Path(run)): run for run in (runs if isinstance(runs, list | tuple) else [runs])}
+        runs = {os.fspath(run): run for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)}
     folders = {name: RunFolder(Path(run)) for name, run in runs.items()}
     snapshots = [(name, *found) for name, folder in folders.items() for found in _snapshots(folder)]
     if not snapshots:
