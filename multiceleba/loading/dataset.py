@@ -9,10 +9,12 @@ import pandas as pd
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import PathLike, resolve_root
 from multiceleba._util.names import OFFICIAL
+from multiceleba._util.text import html_paragraphs
 from multiceleba.benchmark import store
 from multiceleba.benchmark.benchmark import Biases
+from multiceleba.benchmark.splits import SPLITS
 from multiceleba.loading.meta import Meta
-from multiceleba.loading.metadata import all_metadata
+from multiceleba.loading.metadata import all_metadata, describe_split
 from multiceleba.loading.plain_shuffle import PlainShuffleAlarm
 from multiceleba.loading.read_order import ReadOrder
 from multiceleba.predictions.matching import match_with_scores
@@ -31,24 +33,28 @@ class MultiCelebA:
     """One split of a built benchmark. Items are `(image, target, meta)`, in its source table's order.
 
     Args:
-        root: Where benchmarks are stored. By default `$MULTICELEBA_HOME`, else your cache folder.
-        split: "train", "val" or "test".
+        split_or_root: A split, as in `MultiCelebA("test")`, or else the root, as torchvision takes it.
+        split: "train", "val" or "test". By default "train".
         biases: The biases to group by, such as "gender,age,mouth". By default those it was built with.
         transform: Applied to each item's PIL image.
         download: Download the data set and build the benchmark, unless it is built with its images.
+        root: Where benchmarks are stored. By default `$MULTICELEBA_HOME`, else your cache folder.
         benchmark: The name of another data set, of a custom split, or of your own.
     """
 
     def __init__(
         self,
-        root: PathLike | None = None,
-        split: str = "train",
+        split_or_root: PathLike | None = None,
+        /,
+        split: str | None = None,
         biases: Biases = None,
         transform: Callable[[Any], Any] | None = None,
         download: bool = False,
         *,
+        root: PathLike | None = None,
         benchmark: str = OFFICIAL,
     ) -> None:
+        split, root = _split_and_root(split_or_root, split, root, benchmark)
         if download:
             from multiceleba.datasets.building import load_or_build
 
@@ -80,6 +86,9 @@ class MultiCelebA:
     def __repr__(self) -> str:
         title = self._split.benchmark.record.title
         return f"MultiCelebA({title}, {self.split}, {len(self):,} images, biases {','.join(self.biases)})"
+
+    def _repr_html_(self) -> str:
+        return html_paragraphs(*describe_split(self._split))
 
     @cached_property
     def metadata(self) -> pd.DataFrame:
@@ -167,3 +176,14 @@ class MultiCelebA:
         runs = [match_with_scores(run, self._split, rows, was_shuffled) for run in predictions]
         refuse_repeats(runs, [f"argument {number + 1}" for number in range(len(runs))])
         return score(self._split, runs)
+
+
+def _split_and_root(
+    first: PathLike | None, split: str | None, root: PathLike | None, benchmark: str
+) -> tuple[str, PathLike | None]:
+    """A split's name is taken for a root only beside `split`, or if a folder so named has the benchmark."""
+    if split is None and first in SPLITS and (root or not store.path_of(benchmark, first).exists()):
+        return str(first), root
+    if first and root:
+        raise UserError(f"{first} is taken for the root, which `root` gives too. Leave one out.")
+    return "train" if split is None else split, first or root

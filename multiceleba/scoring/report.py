@@ -1,11 +1,11 @@
-"""A method's scores on a split, and their form as terminal tables."""
+"""A method's scores on a split, and their form as tables."""
 
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any
 
 from multiceleba._util.errors import counted
-from multiceleba._util.text import paragraphs, printable, table
+from multiceleba._util.text import Table, html_paragraphs, paragraphs, printable
 from multiceleba.scoring.estimates import Estimate
 from multiceleba.scoring.probabilities import Measure
 
@@ -53,7 +53,7 @@ class SettingScores:
 
 @dataclass(frozen=True)
 class Report:
-    """Print it for tables, index it for a value (`report["unbiased"]`), or call `to_dict`."""
+    """A method's scores. Print it for tables, index it (`report["unbiased"]`), or call `to_dict`."""
 
     benchmark: str
     title: str
@@ -83,19 +83,24 @@ class Report:
 
     @property
     def metrics(self) -> dict[str, Estimate]:
+        """Each metric with its interval, by name, for the biases asked for."""
         return self.settings[0].metrics
 
     def __getitem__(self, metric: str) -> float:
         return (self.probability_metrics.get(metric) or self.metrics[metric]).value
 
     def to_dict(self) -> dict[str, Any]:
+        """Every figure, as `multiceleba evaluate --json` prints them."""
         fields = asdict(self)
         return fields["settings"][0] | fields
 
     def __str__(self) -> str:
-        return format_report(self)
+        return paragraphs(*_parts(self))
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return html_paragraphs(*_parts(self))
 
 
 def format_spread(estimate: Estimate | Measure, sign: str = "", decimals: int = 1) -> str:
@@ -107,7 +112,7 @@ def format_estimate(estimate: Estimate, sign: str = "") -> str:
     return f"{format_spread(estimate, sign)} [{estimate.low:{sign}4.1f}, {estimate.high:{sign}4.1f}]"
 
 
-def format_report(report: Report) -> str:
+def _parts(report: Report) -> list[str | Table]:
     asked = report.settings[0]
     settings = sorted(report.settings, key=lambda setting: len(setting.biases))
     reliances = dict.fromkeys(name for s in settings for name in s.metrics if name.startswith("reliance_"))
@@ -119,10 +124,10 @@ def format_report(report: Report) -> str:
         ]
         for name in names
     ]
-    return paragraphs(
+    return [
         f"{report.title}, {report.split} split: "
         f"{counted(report.images, 'image')}, {counted(report.runs, 'run')}, accuracy in %",
-        table(
+        Table(
             ["biases", *(",".join(s.biases) or "not labelled" for s in settings)],
             [row for row in summary if any(row[1:])],
             numbers=range(1, 1 + len(settings)),
@@ -130,7 +135,7 @@ def format_report(report: Report) -> str:
         *_cell_tables(asked),
         _probability_table(report.probability_metrics),
         "\n".join(map(printable, [*_interval_notes(report), *_left_out(report), *report.probability_notes])),
-    )
+    ]
 
 
 def format_lead(lead: dict[str, Estimate], ours: str, theirs: str) -> str:
@@ -141,11 +146,11 @@ def format_lead(lead: dict[str, Estimate], ours: str, theirs: str) -> str:
     ]
     return paragraphs(
         printable(f"{ours} minus {theirs}, on the same images"),
-        table(["metric", "difference", "told apart"], rows, numbers=[1]),
+        Table(["metric", "difference", "told apart"], rows, numbers=[1]),
     )
 
 
-def _cell_tables(setting: SettingScores) -> list[str]:
+def _cell_tables(setting: SettingScores) -> list[str | Table]:
     """The cells beside their groups. If they are too many, the lowest groups and the lowest cells."""
     biases, kind = ",".join(setting.biases), "cell" if setting.biases else "class"
     if biases and len(setting.cells) <= _MOST_ROWS:
@@ -154,15 +159,15 @@ def _cell_tables(setting: SettingScores) -> list[str]:
             for group, cells in groupby(setting.cells, lambda cell: cell.group)
             for row, cell in enumerate(cells)
         ]
-        return [table([biases, "accuracy", kind, "images", "accuracy"], rows, numbers=(1, 3, 4))]
+        return [Table([biases, "accuracy", kind, "images", "accuracy"], rows, numbers=(1, 3, 4))]
     groups = dict.fromkeys(cell.group for cell in setting.cells if cell.group in setting.metrics)
     return [
-        _shortened([biases, "accuracy"], [([group], setting.metrics[group]) for group in groups]),
-        _shortened([kind, "images", "accuracy"], [([c.meaning, c.size], c.accuracy) for c in setting.cells]),
+        *_shortened([biases, "accuracy"], [([group], setting.metrics[group]) for group in groups]),
+        *_shortened([kind, "images", "accuracy"], [([c.meaning, c.size], c.accuracy) for c in setting.cells]),
     ]
 
 
-def _probability_table(measures: dict[str, Measure]) -> str:
+def _probability_table(measures: dict[str, Measure]) -> str | Table:
     rows = []
     for name, (label, decimals) in _PROBABILITY_ROWS.items():
         overall, worst = measures.get(name), measures.get(f"worst_{name}")
@@ -170,20 +175,20 @@ def _probability_table(measures: dict[str, Measure]) -> str:
             values = (format_spread(m, decimals=decimals) if m else "" for m in (overall, worst))
             rows.append([label, *values, worst.group if worst else ""])
     header = ["probabilities (no intervals)", "overall", "worst", "in"]
-    return table(header, rows, numbers=(1, 2)) if rows else ""
+    return Table(header, rows, numbers=(1, 2)) if rows else ""
 
 
 def _columns(cell: CellScore) -> list[object]:
     return [cell.meaning, cell.size, format_estimate(cell.accuracy)]
 
 
-def _shortened(header: list[str], scored: list[tuple[list[object], Estimate]]) -> str:
+def _shortened(header: list[str], scored: list[tuple[list[object], Estimate]]) -> list[str | Table]:
     note = ""
     if len(scored) > _MOST_ROWS:
-        note = f"\nThe lowest {_LOWEST_ROWS} of {len(scored):,}. --json and to_dict() give all."
+        note = f"The lowest {_LOWEST_ROWS} of {len(scored):,}. --json and to_dict() give all."
         scored = sorted(scored, key=lambda row: (row[1].value, row[1].high))[:_LOWEST_ROWS]
     rows = [[*labels, format_estimate(estimate)] for labels, estimate in scored]
-    return table(header, rows, numbers=range(1, len(header))) + note if rows else ""
+    return [Table(header, rows, numbers=range(1, len(header))), note] if rows else []
 
 
 def _interval_notes(report: Report) -> list[str]:

@@ -1,4 +1,5 @@
 import errno
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,3 +124,23 @@ def test_a_batch_that_is_kept_is_never_overwritten(val):
     for tensor, array, original in kept:
         assert torch.equal(tensor, original[3])
         assert np.array_equal(array, original[4])
+
+
+def test_the_first_argument_is_a_split_or_the_root(tiny_root, monkeypatch):
+    def opened(*arguments, **options):
+        return MultiCelebA(*arguments, **options, benchmark="toy").split
+
+    assert (opened(tiny_root), opened(tiny_root, "val"), opened("val", root=tiny_root)) == (
+        "train",
+        "val",
+        "val",
+    )
+    with pytest.raises(UserError, match="Leave one out"):
+        opened(tiny_root, root=tiny_root)
+    monkeypatch.setenv("MULTICELEBA_HOME", str(tiny_root))
+    Path("val").mkdir()
+    assert opened("val") == "val"
+    with pytest.raises(UserError, match="No benchmark"):
+        opened(root="val")
+    Path("test").symlink_to(tiny_root)
+    assert (opened("test"), opened("test", "val")) == ("train", "val")

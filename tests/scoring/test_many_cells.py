@@ -87,4 +87,4 @@ def test_16000_cells_take_little_memory_and_print_their_lowest():
     lines = str(report).splitlines()
     assert len(lines) < 70
     note = lines.index("The lowest 20 of 16,000. --json and to_dict() give all.")
-    assert lines[note - 20].startswith(test.grouping.meaning(12345))
+    assert lines[note - 21].startswith(test.grouping.meaning(12345))
