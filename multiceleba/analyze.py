@@ -16,29 +16,31 @@ def analyze(
     biases: cli.Biases = None,
     out: Annotated[Path | None, cli.option("DIR", "analysis/BENCHMARK")] = None,
     json: cli.Json = False,
-    probe: bool = True,
-    model: str = "resnet18",
-    pretrained: bool = True,
+    no_probe: cli.Flag = False,
+    model: Annotated[str, cli.option("NAME")] = "resnet18",
+    no_pretrained: cli.Flag = False,
     weights: Annotated[str | None, cli.option("FILE")] = None,
     resolution: int = 112,
     steps: int = 100,
     seed: int = 0,
-    device: str | None = None,
+    device: cli.Device = None,
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,
 ) -> None:
-    """Screen every attribute's labels, and train a network to see which biases it prefers to the target.
+    """Find out which attributes are shortcuts.
+
+    It screens the labels for attributes that go with the class. Then it trains a network, the probe, on the
+    images whose biases all point to the right class, to see whether it learns a bias or the class.
 
     Args:
         out: Where to write cues.png, attributes.txt and analysis.json.
-        probe: Only screen the labels, which needs no images.
+        no_probe: Only screen the labels. That trains nothing, and needs no images.
         model: The probe's network, as for `multiceleba train`.
-        pretrained: Start from random weights, not the Hub's.
+        no_pretrained: Start from random weights, not the Hub's.
         weights: A safetensors file to start from, in place of the Hub's weights.
         resolution: The images' side in pixels.
         steps: Training steps, of 128 images each.
         seed: The probe's seed.
-        device: By default a GPU if there is one.
     """
     from multiceleba._util.files import to_json, write_atomically
     from multiceleba.benchmark import store
@@ -52,12 +54,17 @@ def analyze(
     if not built.record.attributes:
         raise UserError(f"{built.record.title} has no bias labels, so there is nothing to analyse.")
     screened = screen(built.split("train", biases))
-    out = out or Path("analysis", built.record.folder_name + ("" if probe else "-screen"))
+    out = out or Path("analysis", built.record.folder_name + ("-screen" if no_probe else ""))
     preference = None
-    if probe:
+    if not no_probe:
         from reference_training.runs.probe import run_probe
 
-        network = {"model": model, "pretrained": pretrained, "weights": weights, "resolution": resolution}
+        network = {
+            "model": model,
+            "pretrained": not no_pretrained,
+            "weights": weights,
+            "resolution": resolution,
+        }
         preference = run_probe(
             built, device, biases=biases, steps=steps, eval_every=max(1, steps // 5), seed=seed, **network
         )

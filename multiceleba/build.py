@@ -12,13 +12,16 @@ from multiceleba.datasets.request import BuildRequest
 
 
 def build(
-    request: Annotated[BuildRequest, arg(name="")], analyze: bool = False, root: cli.Root = None
+    request: Annotated[BuildRequest, arg(name="")], analyze: cli.Flag = False, root: cli.Root = None
 ) -> None:
-    """Build MultiCelebA or another benchmark. Its data is downloaded unless you have a copy.
+    """Make a benchmark: a stored table of images, classes and biases, which the other commands use.
+
+    With no option it is MultiCelebA, downloaded unless --source names your copy of CelebA. A custom split is
+    CelebA with another --target or --guiding. For your own data, give --table or --folder.
 
     Args:
         request: What to build.
-        analyze: Then train the preference probe, as `multiceleba analyze` does.
+        analyze: Then run `multiceleba analyze`, to see which biases a network prefers.
     """
     from multiceleba import analyze as analyze_command
     from multiceleba._util.files import resolve_root

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from tyro.conf import arg
-
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError
 
@@ -15,23 +13,23 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    files: Annotated[list[Path], arg(metavar="FILE...")],
+    files: Annotated[list[Path], cli.option("RUN_OR_FILE...")],
     /,
     biases: cli.Biases = None,
-    split: Annotated[str, arg(metavar="{train,val,test}")] = "test",
-    against: Annotated[tuple[Path, ...], arg(metavar="FILE...")] = (),
-    resamples: int | None = None,
+    split: Annotated[str, cli.option("{train,val,test}")] = "test",
+    against: Annotated[tuple[Path, ...], cli.option("RUN_OR_FILE...")] = (),
+    resamples: Annotated[int | None, cli.option("INT")] = None,
     json: cli.Json = False,
     benchmark: cli.RunsBenchmark = None,
     root: cli.Root = None,
 ) -> None:
-    """Score predictions, with 95% intervals.
+    """Score predictions on every cell (a class with one value of each bias), with 95% intervals.
 
     Args:
         files: Run folders, or tables with `image_id` and `prediction`. Several are seeds of one method.
             With probabilities or logits, AUROC, log loss and calibration error are added.
         split: The split that was predicted.
-        against: Another method's files, runs or entry, or a shipped entry such as moo, to compare with.
+        against: Compare with another method: its runs, its files, or a leaderboard entry, such as moo.
         resamples: Has no effect: the intervals are computed, not drawn.
     """
     from multiceleba._util.files import to_json

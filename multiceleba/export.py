@@ -20,7 +20,7 @@ def export(
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,
 ) -> None:
-    """Write a benchmark for other tools, or a contact sheet of each cell's images.
+    """Write a benchmark in another tool's format, or draw a sheet of example images from each cell.
 
     Args:
         format: SubpopBench's CSV, a folder for Hugging Face datasets, Croissant metadata, or pictures.

@@ -18,27 +18,29 @@ _Form = Literal["terminal", "markdown", "html", "latex", "csv"]
 def add(
     paths: Annotated[list[Path], cli.option("PATH...")],
     /,
-    name: str,
-    method: str | None = None,
+    name: Annotated[str, cli.option("NAME")],
+    method: cli.Text = None,
     bias_labels: Annotated[str | None, cli.option("A,B")] = None,
     validation_labels: Annotated[
         Literal["yes", "no"] | None, cli.option(default="the runs', else yes")
     ] = None,
-    backbone: str | None = None,
-    pretraining: str | None = None,
-    resolution: int | None = None,
-    selection: str | None = None,
-    code: str | None = None,
-    notes: str | None = None,
-    trains_on_validation: bool = False,
-    model_labels: str | None = None,
-    features: bool = False,
-    seeds: tuple[int, ...] = (),
+    backbone: cli.Text = None,
+    pretraining: cli.Text = None,
+    resolution: Annotated[int | None, cli.option("INT")] = None,
+    selection: cli.Text = None,
+    code: cli.Text = None,
+    notes: cli.Text = None,
+    trains_on_validation: cli.Flag = False,
+    model_labels: cli.Text = None,
+    features: cli.Flag = False,
+    seeds: Annotated[tuple[int, ...], cli.option("INT...", "0 1 2 ...")] = (),
     entries: cli.Entries = None,
     benchmark: cli.RunsBenchmark = None,
     root: cli.Root = None,
 ) -> None:
-    """Make an entry from run folders, which describe themselves, or from test predictions.
+    """Make an entry: one method's test predictions for several seeds, and what it used.
+
+    Run folders need only --name. With prediction files, also say what the method used.
 
     Args:
         paths: At least three run folders or prediction files, one for each seed.
@@ -46,8 +48,8 @@ def add(
         method: The method's name, as it is shown.
         bias_labels: The biases whose training labels it used, or none.
         validation_labels: Whether validation's bias labels chose its settings or checkpoint, or fitted it.
-        backbone: Such as resnet18.
-        pretraining: Such as ImageNet, or none.
+        backbone: The network, such as resnet18.
+        pretraining: What the network was pretrained on, such as ImageNet, or none.
         resolution: The images' side in pixels.
         selection: How its settings and checkpoint were chosen.
         code: Where its code is.
@@ -55,7 +57,7 @@ def add(
         trains_on_validation: It fitted weights to the validation split.
         model_labels: If a model filled in bias labels: how many, and from what.
         features: It trained on a frozen backbone's cached features.
-        seeds: Each file's seed. By default 0, 1, 2, ...
+        seeds: Each file's seed.
     """
     from multiceleba.board.entries import Description, write_entry
     from multiceleba.board.folders import default_folder
@@ -124,7 +126,7 @@ def check(
 def show(
     format: Annotated[_Form | None, cli.option(default="by the ending of --out, else terminal")] = None,
     out: Annotated[Path | None, cli.option("FILE")] = None,
-    only_mine: bool = False,
+    only_mine: cli.Flag = False,
     entries: cli.Entries = None,
     benchmark: cli.BenchmarkName = OFFICIAL,
     root: cli.Root = None,

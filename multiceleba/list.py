@@ -1,7 +1,7 @@
 """`multiceleba list`"""
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import Annotated, get_args
 
 from multiceleba._util import cli
 from multiceleba._util.names import OFFICIAL
@@ -12,8 +12,12 @@ _CUSTOM = {
 }
 
 
-def show(benchmark: cli.BenchmarkName | None = None, root: cli.Root = None) -> None:
-    """Show what is built and cached, the data sets and the methods. With --benchmark, that one's cells."""
+def show(benchmark: Annotated[str | None, cli.option("NAME")] = None, root: cli.Root = None) -> None:
+    """Show what is built and cached, the data sets that can be built, and the methods.
+
+    Args:
+        benchmark: Show only this built benchmark, with the number of images in each cell.
+    """
     from multiceleba._util.files import resolve_root
     from multiceleba._util.text import paragraphs, table
     from multiceleba.benchmark import store

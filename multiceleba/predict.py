@@ -4,24 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import arg
-
 from multiceleba._util import cli
 from multiceleba._util.errors import counted, printable
 
 
 def predict(
-    run: Annotated[Path, arg(metavar="RUN")],
+    run: Annotated[Path, cli.option("RUN")],
     /,
-    out: Annotated[Path, arg(metavar="FILE")],
-    split: Annotated[
-        str | None, arg(metavar="{train,val,test}", help_behavior_hint="(default: test)")
-    ] = None,
-    benchmark: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="(default: the run's)")] = None,
-    images: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] = None,
-    model: Annotated[str | None, arg(metavar="FILE.py:FUNCTION", help_behavior_hint="")] = None,
-    overwrite: bool = False,
-    device: Annotated[str | None, arg(help_behavior_hint="(default: a GPU if there is one)")] = None,
+    out: Annotated[Path, cli.option("FILE")],
+    split: Annotated[str | None, cli.option("{train,val,test}", "test")] = None,
+    benchmark: Annotated[str | None, cli.option("NAME", "the run's")] = None,
+    images: Annotated[Path | None, cli.option("DIR")] = None,
+    model: Annotated[str | None, cli.option("FILE.py:FUNCTION")] = None,
+    overwrite: cli.Flag = False,
+    device: cli.Device = None,
     root: cli.Root = None,
 ) -> None:
     """Apply a trained run to a split, to another benchmark, or to new images.
@@ -34,7 +30,6 @@ def predict(
         images: A folder, zip or tar of images, in place of a split.
         model: Only for a run on your own network: the function that it was trained with.
         overwrite: Replace the file if it exists.
-        device: Such as cpu, cuda or cuda:1.
     """
     from reference_training.runs.predict import predict
 

@@ -16,25 +16,25 @@ from reference_training.config.schema import Preset
 
 def sweep(
     methods: Annotated[str | None, cli.option("A,B")] = None,
-    table: Literal["1", "2", "4", "7", "8", "9", "A2"] | None = None,
+    table: Annotated[Literal["1", "2", "4", "7", "8", "9", "A2"] | None, cli.option()] = None,
     preset: Preset = "paper",
     trials: int = 1,
     seeds: int = 3,
-    fixed: Annotated[tuple[str, ...], arg(name="set", metavar="NAME=VALUE...")] = (),
+    fixed: Annotated[tuple[str, ...], arg(name="set", metavar="NAME=VALUE...", help_behavior_hint="")] = (),
     model: Annotated[str | None, cli.option("NAME")] = None,
     augment: Annotated[str | None, cli.option("NAME")] = None,
     out: Annotated[Path, cli.option("DIR")] = Path("runs", "sweep"),
-    save: Annotated[tuple[Path, ...], arg(metavar="FILE...")] = (),
+    save: Annotated[tuple[Path, ...], cli.option("FILE...")] = (),
     entries: cli.Entries = None,
     devices: Annotated[str, cli.option("A,B", "every GPU, else the CPU's cores")] = "",
-    slurm: bool = False,
-    partition: str | None = None,
+    slurm: cli.Flag = False,
+    partition: Annotated[str | None, cli.option("NAME")] = None,
     minutes: int = 240,
     gpus: int = 1,
     cpus: int = 8,
     memory_gb: int = 32,
     benchmark: Annotated[str, cli.option("A,B")] = OFFICIAL,
-    guiding: Annotated[tuple[str, ...], arg(metavar="SHARE...")] = (),
+    guiding: Annotated[tuple[str, ...], cli.option("SHARE...")] = (),
     root: cli.Root = None,
 ) -> None:
     """Tune methods on validation, repeat the best settings over seeds, and make leaderboard entries.
@@ -42,15 +42,15 @@ def sweep(
     Args:
         methods: Names from `multiceleba list`, or Python files.
         table: The rows of one of the paper's tables, in place of --methods.
-        preset: The settings to start from.
-        trials: Settings to try for each method: the preset's, then its recipes and search ranges.
-        seeds: Seeds for the chosen settings. An entry needs three.
+        preset: The settings to start from, as for `multiceleba train`.
+        trials: How many settings to try for each method. The first is the preset's, so 1 tunes nothing.
+        seeds: How many seeds to train with the best settings. A leaderboard entry needs three.
         fixed: Settings for every run, such as steps=200, or values to try, such as lr=0.001,0.01.
         model: For every run: the backbone, as for `multiceleba train`.
         augment: For every run: randaugment, trivialaugment, colorjitter or FILE.py:FUNCTION.
         out: The folder of runs. The same command goes on where it stopped.
         save: Write the results as tables (.tex, .csv, .md) or figures (.png, .pdf, .svg).
-        devices: Run one job at a time on each of these.
+        devices: Run one job at a time on each of these, such as cuda:0,cuda:1.
         slurm: Submit the jobs to Slurm, and wait for them.
         partition: Slurm: the partition.
         minutes: Slurm: a job's time limit, after which it is requeued.
@@ -58,7 +58,7 @@ def sweep(
         cpus: Slurm: cores for each job.
         memory_gb: Slurm: memory for each job.
         benchmark: Which built benchmarks to use. With several, the figure is a curve over them.
-        guiding: Run on a data set of digits with each of these guiding shares, such as 0.95 0.99.
+        guiding: For the coloured MNISTs: repeat it with biases of each strength, such as 0.95 0.99.
     """
     from reference_training.sweeps.processes import importing_ahead
 

@@ -23,9 +23,11 @@ class Options:
     """What to run, and where."""
 
     method: Annotated[str, tyro.conf.arg(metavar="NAME")] = "moo"
-    """See `multiceleba list`, or give a Python file. With it, --help shows the method's own settings."""
+    """Such as recommended, erm or moo (see `multiceleba list`), or a Python file.
+    With one named, --help also shows that method's own settings."""
     preset: Preset = "paper"
-    """paper is meant for a GPU. On two cores quick takes minutes, sprint about one, and features seconds."""
+    """The defaults of all settings below. paper is meant for a GPU. On two cores, quick takes minutes,
+    sprint about one, and features seconds."""
     out: Annotated[
         Path | None,
         tyro.conf.arg(metavar="DIR", help_behavior_hint="(default: runs/[BENCHMARK/]METHOD-PRESET-seedN)"),
@@ -40,7 +42,7 @@ class Options:
     """Use torch.compile."""
     log_to: Annotated[str, tyro.conf.arg(metavar="A,B", help_behavior_hint="(default: none)")] = ""
     """Also log to tensorboard, wandb or mlflow."""
-    tensorboard: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    tensorboard: Annotated[cli.Flag, tyro.conf.FlagCreatePairsOff] = False
     """The same as --log-to tensorboard."""
 
 

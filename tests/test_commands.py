@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,8 @@ def test_help_works_as_a_module_and_imports_nothing_heavy(command):
     result = subprocess.run(arguments, capture_output=True, encoding="utf-8", check=True)
     assert f"multiceleba {command}" in result.stdout
     assert not {line.split()[-1] for line in result.stderr.splitlines()} & {"torch", "pandas"}
+    if command != "train":  # Its settings take None, and both forms of each switch.
+        assert not re.search(r"\(default:\W+(True|False|None)?\)", result.stdout)
 
 
 def test_a_mistake_is_one_line_on_standard_error():
@@ -33,8 +36,14 @@ def test_list_shows_what_is_built_and_available(cli, toy_root):
 
 
 def test_in_the_demo_erm_takes_the_shortcuts_and_moo_does_better(cli):
-    assert cli("demo").startswith("SYNTHETIC")
-    out = Path("multiceleba-demo")
+    story, out = cli("demo").splitlines(), Path("multiceleba-demo")
+    assert story[0].startswith("SYNTHETIC")
+    assert len(story) <= 24
+    assert [Path(line.split()[-1]) for line in story[-2:]] == [
+        out / "leaderboard.html",
+        out / "inspection.html",
+    ]
+    assert set(re.findall(r"% of (\w+) faces", "".join(story))) == {"young", "male"}
     erm, moo = (
         json.loads((out / f"runs/{m}-0/scores.json").read_text())["test"]["metrics"] for m in ("erm", "moo")
     )
@@ -42,6 +51,8 @@ def test_in_the_demo_erm_takes_the_shortcuts_and_moo_does_better(cli):
     assert moo["unbiased"]["low"] > erm["unbiased"]["high"]
     assert (out / "analysis/attributes.txt").read_text().count("SHORTCUT") == 2
     assert "demo (synthetic)" in (out / "leaderboard.html").read_text("utf-8")
+    assert "demo (synthetic)" in (out / "inspection.html").read_text("utf-8")
+    assert (out / "log.txt").read_text("utf-8").count("$ multiceleba train") == 6
 
 
 def test_the_demo_leaves_a_folder_of_other_files_alone(cli_error, tmp_path):

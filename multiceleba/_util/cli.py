@@ -19,17 +19,26 @@ from multiceleba._util.errors import UserError, printable_lines
 
 
 def option(metavar: str | None = None, default: str | None = None, help: str | None = None) -> Any:
-    """How --help shows an option, with its default in words."""
-    return tyro.conf.arg(metavar=metavar, help=help, help_behavior_hint=default and f"(default: {default})")
+    """How --help shows an option, with its default in words. One that is simply off or absent shows none."""
+
+    def hint(value: str) -> str:
+        return f"(default: {default or value})" if default or value not in ("None", "False", "") else ""
+
+    return tyro.conf.arg(metavar=metavar, help=help, help_behavior_hint=hint)
 
 
 Root = Annotated[Path | None, option("DIR", "$MULTICELEBA_HOME, or your cache", "Where benchmarks are kept.")]
+Flag = Annotated[bool, option()]
+Text = Annotated[str | None, option("TEXT")]
+Device = Annotated[str | None, option("NAME", "a GPU if there is one", "Such as cpu, cuda, cuda:1 or mps.")]
 BenchmarkName = Annotated[str, option("NAME", help="Which built benchmark to use.")]
 RunsBenchmark = Annotated[
     str | None, option("NAME", "the runs', else multiceleba", "Which built benchmark to use.")
 ]
 Biases = Annotated[str | None, option("A,B", "as built", "Biases to group by, such as gender,age,mouth.")]
-Entries = Annotated[Path | None, option("DIR", "benchmarks/leaderboard/BENCHMARK", "Your entries' folder.")]
+Entries = Annotated[
+    Path | None, option("DIR", "benchmarks/leaderboard/BENCHMARK", "Where your entries are kept.")
+]
 Json = Annotated[bool, option(help="Print JSON in place of tables.")]
 
 Command = Callable[..., Any]

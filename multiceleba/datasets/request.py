@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from tyro.conf import Suppress
 
-from multiceleba._util.cli import option
+from multiceleba._util.cli import Flag, option
 from multiceleba._util.errors import UserError
 from multiceleba._util.names import listed
 
@@ -18,27 +18,27 @@ class BuildRequest:
     benchmark: Annotated[str | None, option("NAME", "multiceleba")] = None
     """A data set from `multiceleba list`. For a custom split, the same as --name."""
     biases: Annotated[str | None, option("A,B", "gender,age; for your own data, none")] = None
-    """gender, age, mouth, smiling or any attribute. Young=1 sets the value that guides class 1."""
-    source: Path | None = None
+    """Attributes or columns that may be shortcuts. Young=1 also says which value goes with class 1."""
+    source: Annotated[Path | None, option("PATH")] = None
     """A copy of the data set: a folder, a zip or a tar. With --table, where its paths start from."""
     mirror: Annotated[str | None, option("URL")] = None
     """Download from URL/<file name> in place of the built-in addresses."""
-    labels_only: bool = False
+    labels_only: Flag = False
     """Leave out the images. That is enough for scoring."""
-    partial: bool = False
+    partial: Flag = False
     """Build from the images at hand, even if some are missing."""
     ids: Annotated[Path | None, option("FILE")] = None
-    """Build a partial benchmark from just the images listed in this file. `sample`: MultiCelebA's."""
+    """Use only the images listed in this file. `--ids sample` takes the fifth used by the shipped entries."""
     target: Annotated[str | None, option("NAME", "High_Cheekbones")] = None
-    """Custom split: the attribute to predict."""
+    """The attribute to predict, or that column of your table."""
     guiding: Annotated[str | None, option("P,Q")] = None
-    """The guiding share, such as 0.953, for all biases or for each. For custom splits and digits."""
-    seed: int | None = None
-    """Custom split: draw each cell's images at random, not the first by name. It also seeds made splits."""
+    """Make a bias point to the right class in this share of training, such as 0.95: one, or one for each."""
+    seed: Annotated[int | None, option("INT")] = None
+    """Let --guiding draw images at random, not the first by name. It also seeds any split that is made."""
     table: Annotated[Path | None, option("FILE")] = None
     """Build from your own table of images and labels: CSV, xlsx, Parquet, or a Hugging Face folder."""
     folder: Annotated[Path | None, option("DIR")] = None
-    """Build from your own folder with a subfolder for each class, within split folders or not."""
+    """Build from your own folder with a subfolder for each class: DIR/cat, or DIR/train/cat."""
     image: Annotated[str | None, option("COLUMN")] = None
     """Your own data: the column of images, if it is not found by itself."""
     cut: Annotated[tuple[str, ...], option("COLUMN=RULE ...", "at the median")] = ()
@@ -50,13 +50,13 @@ class BuildRequest:
     person: Annotated[str | None, option("COLUMN")] = None
     """Your own data: a column that says whom each image shows, if not named like patient_id."""
     overlap: Annotated[Overlap | None, option(default="refuse")] = None
-    """Your own data: drop a person or image in two splits from the earlier one, or keep it."""
-    select_on_test: bool = False
+    """Your own data: if a person or image is in two splits, drop it from the earlier one, or keep it."""
+    select_on_test: Flag = False
     """Other data sets: validate on the test split, as some papers do. Reports say so."""
     name: Annotated[str | None, option("NAME")] = None
     """The name to store it under. The default is made from the other options."""
-    replace: bool = False
-    """Replace a benchmark of that name even if it has more, such as images, or other labels."""
+    replace: Flag = False
+    """Replace a benchmark of that name even if that loses its images or changes its labels."""
     in_memory: Suppress[Any] = None
     """A table that is no file."""
 

@@ -32,12 +32,12 @@ class Config:
     biases: str | None = None
     """The biases to train and select with. None: those it was built with."""
     label_model: str | None = None
-    """Its frozen features fill in unknown bias labels, for a method that needs them. None: the model's."""
+    """The backbone that guesses unknown bias labels, for a method that needs them. None: as `model`."""
     label_resolution: Count | None = None
-    """The images' side for those features. None: the run's."""
+    """The images' side in pixels for that backbone. None: as `resolution`."""
 
     model: str = "resnet18"
-    """resnet18, resnet50, mlp, a timm model, hf-hub:NAME, transformers:NAME, or FILE.py:FUNCTION."""
+    """The backbone: resnet18, mlp, any timm model, hf-hub:NAME, transformers:NAME, or FILE.py:FUNCTION."""
     pretrained: bool = True
     """Start from the model's weights on the Hub. For your own network: whether it has been trained."""
     weights: str | None = None
@@ -47,7 +47,7 @@ class Config:
     features: bool = False
     """Train only a head, on the frozen backbone's features. They are computed once, and kept."""
     grid: Annotated[int, Meta(ge=0, le=7)] = 0
-    """Keep features for this many rows and columns of the image. 0: pool them as the network does."""
+    """With `features`: keep a vector for each box of a grid this many wide. 0: one for the whole image."""
     resolution: Count | None = None
     """The images' side in pixels. None: the benchmark's own."""
     input_scale: Positive = 1.0
@@ -66,7 +66,7 @@ class Config:
     lr: Positive = 2e-4
     """The network's learning rate."""
     momentum: Fraction = 0.9
-    """For sgd."""
+    """The momentum of sgd."""
     weight_decay: NonNegative = 1.0
     """Applied to every parameter."""
     schedule: Literal["constant", "cosine"] = "constant"
@@ -80,18 +80,19 @@ class Config:
     crop_area: Share = 1.0
     """Train on random boxes of at least this share of the area, resized. 1: none."""
     augment: str | None = None
-    """randaugment, trivialaugment, colorjitter or FILE.py:FUNCTION, for each training image."""
+    """Change each training image by randaugment, trivialaugment, colorjitter or FILE.py:FUNCTION."""
 
     select: Select = "worst"
-    """The rule by which validation chooses the weights. Only the first three read bias labels."""
+    """Keep the weights with the best of this validation score. worst is the lowest cell, unbiased the mean
+    of the cells, and indist the cells weighted as in training. The others read no bias label."""
     eval_every: Count | None = None
-    """Steps between validations. None: an epoch. There are three more before the first."""
+    """Steps between validations. None: an epoch. The first such stretch has three extra ones."""
     eval_images: Count | None = None
-    """Validate checkpoints on a draw of about this many images, if there are ten times more. None: on all."""
+    """If validation has ten times this many images, choose weights on a draw of this size. None: on all."""
     patience: Positive | None = 50
     """Stop after this many epochs without a new best. None: never."""
     snapshots: bool = False
-    """Keep the weights at each validation, as `curvature` needs them."""
+    """Keep the weights at each validation, for `reference_training.curvature`."""
 
 
 AVERAGED_ADAMW = {"optimizer": "adamw", "lr": 3e-4, "weight_decay": 0.05, "averaging": 0.97}

@@ -32,14 +32,19 @@ GroupBy = Literal["pattern", "cell", "bias", "class-bias"]
 
 @dataclass(frozen=True)
 class Batch:
+    """What a method gets in each training step."""
+
     images: torch.Tensor
+    """Normalised, and on the device. With cached features, these are the features."""
     targets: torch.Tensor
+    """Each image's class."""
     rows: torch.Tensor
     """Each image's position in the training split."""
     step: int
     """Counted from 0 in each stage."""
 
     def head(self, count: int) -> "Batch":
+        """Its first `count` images."""
         return Batch(self.images[:count], self.targets[:count], self.rows[:count], self.step)
 
 

@@ -21,6 +21,7 @@ class Stage:
     """A stretch of training steps."""
 
     sampler: Sampler
+    """How its rows are drawn."""
     steps: int
     """With 0, the model is only evaluated."""
     selects: bool = True
@@ -112,9 +113,11 @@ class Method:
         """Create any further state."""
 
     def sampler(self) -> Sampler:
+        """How training rows are drawn. By default, as they come in the training set."""
         return self.data.ordinary()
 
     def loss(self, batch: Batch) -> torch.Tensor:
+        """What `step` descends on. By default, the mean cross-entropy."""
         return F.cross_entropy(self.model(batch.images), batch.targets)
 
     def step(self, batch: Batch) -> torch.Tensor:
@@ -155,6 +158,7 @@ class Method:
 
 
 def descend(loss: torch.Tensor, *optimizers: torch.optim.Optimizer) -> torch.Tensor:
+    """Clear the gradients, backpropagate `loss`, and step each optimiser. Returns the loss, detached."""
     for optimizer in optimizers:
         optimizer.zero_grad()
     loss.backward()

@@ -25,15 +25,15 @@ class CDvG(Method, name="cdvg"):
     translator_steps: Count = 200_000
     """Steps of 16 images, on top of epochs or steps."""
     translator_lr: Positive = 1e-4
-    """For Adam, in the generator and the critic."""
+    """Adam's rate for the translator's generator and critic."""
     translator_size: Count | None = None
     """The side at which images are translated. None: the model's."""
     translator_width: Count = 64
     """Channels of the generator's and the critic's first layers."""
     residual_blocks: Count = 6
-    """In the generator."""
+    """The number of residual blocks in the generator."""
     critic_layers: Count = 5
-    """Each halves the image."""
+    """The critic's layers, each of which halves the image."""
     reconstruction: NonNegative = 10.0
     """The weight of the loss on translating there and back."""
     anchoring: Fraction = 0.05
@@ -41,7 +41,7 @@ class CDvG(Method, name="cdvg"):
     projection: tuple[Count, ...] = (512, 128)
     """The widths of the projection head's layers."""
     temperature: Positive = 0.01
-    """Of the contrastive loss."""
+    """The temperature of the contrastive loss."""
     translated_weight: NonNegative = 1.0
     """The weight of the cross-entropy on translated images."""
     contrast: NonNegative = 1.0

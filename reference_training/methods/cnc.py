@@ -24,7 +24,7 @@ class CnC(Method, name="cnc"):
     set_size: Count = 16
     """Images in each set of anchors, positives or negatives, M."""
     temperature: Positive = 0.05
-    """Of the cosine similarities."""
+    """The contrastive loss divides cosine similarities by this."""
     contrast: Fraction = 0.75
     """The contrastive terms' share of the loss, lambda."""
 

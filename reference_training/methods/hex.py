@@ -23,7 +23,7 @@ class HEX(Method, name="hex"):
     texture_size: SeveralCount = 32
     """The texture branch sees the image at this side, at most."""
     ridge: Positive = 1e-4
-    """Keeps the projection defined."""
+    """A small penalty that keeps the projection defined."""
 
     network = {"unit_features": True}
     needs_pixels = True

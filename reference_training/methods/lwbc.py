@@ -42,7 +42,7 @@ class LWBC(Method, name="lwbc"):
     distillation: Fraction = 0.6
     """lambda: the share of the committee's loss that imitates the main head."""
     temperature: Positive = 2.5
-    """Of that imitation."""
+    """The temperature of that imitation."""
     logit_scale: Positive = 150.0
     """S, which makes up for features of unit length."""
     warm_up: Fraction = 1 / 6

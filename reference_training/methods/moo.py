@@ -27,7 +27,7 @@ class MOO(Method, name="moo", distributed=True):
     grouping: GroupBy = "pattern"
     """What a group is: a G/C pattern, that and a class, bias values, or those and a class."""
     group_loss: Literal["auto", "sum", "mean"] = "auto"
-    """Of a pattern's classes. auto follows the authors' code: sum for two classes and up to two biases."""
+    """How a group's classes are joined. auto, as the authors: sum for two classes and up to two biases."""
     weight_lr: NonNegative = 0.01
     """The weights' learning rate, the paper's eta2."""
     update_period: Count = 10
@@ -35,7 +35,7 @@ class MOO(Method, name="moo", distributed=True):
     gradient_term: NonNegative = 1.0
     """The constant c of equation 5."""
     form: Literal["libmtl", "original"] = "libmtl"
-    """Whose gradnorm and moco."""
+    """For the rules gradnorm and moco: whose version of them to run."""
 
     uses_bias_labels = True
     recipes = (DECAYED_SGD | {"lr": 6e-4, "weight_decay": 1.0}, AVERAGED_ADAMW)  # Its loss sums two classes.

@@ -18,7 +18,7 @@ class SelecMix(SelectiveMixup, name="selecmix"):
     """Settings of selecmix. For the variant with bias labels, see selecmix-labels."""
 
     temperature: Positive = 0.2
-    """Of the biased network's contrastive loss."""
+    """The temperature of the biased network's contrastive loss."""
 
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 0, "batch_size": 64},

@@ -25,7 +25,7 @@ class SoftCon(Method, name="softcon"):
     class_weight: NonNegative = 1.0
     """alpha: the weight of the cross-entropy."""
     temperature: Positive = 0.07
-    """Of the cosine similarities."""
+    """The contrastive loss divides cosine similarities by this."""
     rarity_cap: NonNegative = 0.0
     """R: images with a rare bias are contrasted up to this many times as often. 0: all alike."""
 

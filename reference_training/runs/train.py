@@ -42,12 +42,16 @@ class Run:
     """A finished run. All but `folder` is also its `scores.json`."""
 
     folder: str
+    """Where its weights and predictions are. The run itself can be used as that path."""
     selected_step: int
+    """The step whose weights were kept."""
     selection: Selection
     standing: Selection
     """The validation score by which a sweep would compare it with other settings."""
     val: Report
+    """The scores on validation."""
     test: Report
+    """The scores on the test split."""
 
     def __fspath__(self) -> str:
         return self.folder
