@@ -51,9 +51,9 @@ def test_validation_is_guiding_training_digits_with_even_colours(build):
     for options in ([], ["--select-on-test"]):
         build("multi-color-mnist", "--guiding", "0.9", *options)
     train, val, test, whole_train, _, whole_test = (
-        MultiCelebA(split=split, benchmark=f"multi-color-mnist-0.9-0.9{ending}").metadata.set_index(
-            "image_id"
-        )
+        MultiCelebA(split=split, benchmark=f"multi-color-mnist-0.9-0.9{ending}")
+        .metadata.set_index("image_id")
+        .drop(columns="file")
         for ending in ("", "-on-test")
         for split in SPLITS
     )
