@@ -119,7 +119,7 @@ class Loop:
 
     def _run_stage(self, index: int, stage: Stage) -> None:
         if stage.selects:  # Before the stage moves the method, so that a resumed run infers the same groups.
-            self._validation.prepare(self._method.inferred_groups)
+            self._validation.prepare(self._method.inferred_groups, self._method.fitted_validation_rows())
         model = self._method.model
         evaluated = copy.deepcopy(model) if self._config.averaging else model
         draws = Draws(stage.sampler, np.random.default_rng([self._config.seed, index]))

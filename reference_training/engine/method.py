@@ -51,6 +51,8 @@ class Method:
     """Settings that belong together, which a quick sweep tries before anything else."""
     search: ClassVar[dict[str, tuple[Any, ...]]] = {}
     """The values that a sweep tries, beside those for the learning rate and the weight decay."""
+    search_on_features: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    """On cached features, these take the place of `search`, if there are any."""
     judged_by: ClassVar[str | None] = None
     """With `select="last"`, the validation metric by which a sweep chooses. None: the benchmark's own."""
     not_saved: ClassVar[tuple[str, ...]] = ()
@@ -95,7 +97,7 @@ class Method:
 
     def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
         """The part of `search` that makes sense with these settings."""
-        return self.search
+        return (config.features and self.search_on_features) or self.search
 
     def start(self, context: Context) -> None:
         self.context = context
@@ -147,6 +149,10 @@ class Method:
         It is asked once, as the first stage that selects begins.
         """
         return self.context.val.classes
+
+    def fitted_validation_rows(self) -> np.ndarray:
+        """Those that it trains on, and that selection is therefore to leave out."""
+        return np.empty(0, int)
 
     def contact_sheet(self) -> dict[tuple[int, str], np.ndarray]:
         """Training rows by class and description. The first of each are shown in `inferred-groups.png`."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multiceleba._util.errors import UserError
 from multiceleba.benchmark.benchmark import Split
@@ -31,15 +32,22 @@ class Rule:
         """Whether the split has the labels and the images that it needs."""
         return not self.reads_bias_labels or self.name in dict(defined_weights(val.scorable))
 
-    def on(self, val: Split, inferred: Callable[[], np.ndarray] | None = None) -> "Judge":
-        """Without `inferred`, the classes stand in for a method's groups."""
+    def on(
+        self, val: Split, inferred: Callable[[], np.ndarray] | None = None, left_out: ArrayLike = ()
+    ) -> "Judge":
+        """Without `inferred`, the classes stand in for a method's groups. Rows `left_out` do not count."""
         if self.groups == "cells":
             val = val.scorable
             groups, count = val.cells, val.grouping.num_cells
         else:
             groups = _numbered(inferred() if inferred and self.groups == "inferred" else val.targets, val)
             count = groups.max() + 1
+        groups = np.where(np.isin(np.arange(len(groups)), left_out), -1, groups)
         sizes = np.bincount(groups[groups >= 0], minlength=count)
+        if not sizes.any():
+            raise UserError(
+                f"The method trains on all that `{self.name}` would judge. Try --select worst-class."
+            )
         if self.score != "metric":
             return Judge(self, groups, (sizes > 0) / np.count_nonzero(sizes))
         weights = dict(defined_weights(val))[self.name] if self.reads_bias_labels else sizes / sizes.sum()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from multiceleba._util.errors import UserError
@@ -39,10 +40,10 @@ class Validation:
         """Theirs, for each row that they have seen. The other rows have NaN."""
         self.state = {"kept": self._kept, "logits": self._logits}
 
-    def prepare(self, inferred: Callable[[], np.ndarray]) -> None:
+    def prepare(self, inferred: Callable[[], np.ndarray], left_out: ArrayLike = ()) -> None:
         """The first call settles the groups and the draw, so that all candidates are judged alike."""
         if not hasattr(self, "_judge"):
-            self._judge = RULES[self._config.select].on(self._val, inferred)
+            self._judge = RULES[self._config.select].on(self._val, inferred, left_out)
             if (images := self._config.eval_images) and len(self._val) > _WORTH_DRAWING * images:
                 self._rows = self._judge.draw(images, self._config.seed)
 

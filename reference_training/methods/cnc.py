@@ -29,8 +29,13 @@ class CnC(Method, name="cnc"):
     """The contrastive terms' share of the loss, lambda."""
 
     network = {"adapter": 256}
-    presets = {"paper": {"lr": 1e-4, "weight_decay": 0.1}, "quick": {"steps": 300, "lr": 3e-5}}
+    presets = {
+        "paper": {"lr": 1e-4, "weight_decay": 0.1},
+        "quick": {"steps": 300, "lr": 3e-5},
+        "features": {"steps": 200, "lr": 0.01, "weight_decay": 0.1, "contrast": 0.5, "eval_every": 40},
+    }
     search = {"temperature": (0.05, 0.1), "contrast": (0.5, 0.75)}
+    search_on_features = {"temperature": (0.05, 0.1), "contrast": (0.5, 0.75, 0.9), "first_epochs": (1, 4)}
 
     def stages(self) -> Iterator[Stage]:
         yield self.plain_stage(self.first_epochs)

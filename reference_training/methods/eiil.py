@@ -18,8 +18,13 @@ class EIIL(Robust, name="eiil", distributed=True):
     first_epochs: Positive = 1.0
     """The first model's length of training. It comes on top of epochs or steps."""
 
-    presets = {"paper": {"weight_decay": 0.1}, "quick": {"steps": 300}}
+    presets = {
+        "paper": {"weight_decay": 0.1},
+        "quick": {"steps": 300},
+        "features": {"weight_lr": 0.1, "eval_every": 40},
+    }
     search = Robust.search | {"first_epochs": (0.5, 1, 2)}
+    search_on_features = {"weight_lr": (0.01, 0.03, 0.1, 0.3), "first_epochs": (0.5, 1, 4)}
 
     def stages(self) -> Iterator[Stage]:
         yield self.plain_stage(self.first_epochs)

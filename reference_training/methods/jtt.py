@@ -21,8 +21,9 @@ class JTT(Method, name="jtt", distributed=True):
     repeats: Count = 20
     """How often a mistake occurs in all, lambda_up. (The authors' code adds one more.)"""
 
-    presets = {"paper": {"weight_decay": 0.1}, "quick": {"steps": 300}}
+    presets = {"paper": {"weight_decay": 0.1}, "quick": {"steps": 300}, "features": {"eval_every": 40}}
     search = {"first_epochs": (0.5, 1, 2), "repeats": (5, 10, 20, 30, 40, 50, 100)}
+    search_on_features = {"first_epochs": (0.5, 1, 4), "repeats": (10, 20, 30, 50)}
 
     def stages(self) -> Iterator[Stage]:
         yield self.plain_stage(self.first_epochs)

@@ -22,11 +22,13 @@ class LfF(Method, name="lff", distributed=True):
     presets = {
         "paper": {"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-4},
         "quick": {"steps": 220, "eval_every": 22},
+        "features": {"lr": 0.01, "weight_decay": 0.003, "eval_every": 40},
     }
     search = {"frozen": (0.0, 1.0)}  # The authors' released code trains only the last layers.
+    search_on_features = {"gce_q": (0.3, 0.5, 0.7, 0.9)}
 
     def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
-        return self.search if is_pretrained(config) and not config.features else {}
+        return super().searched(config) if config.features or is_pretrained(config) else {}
 
     def setup(self) -> None:
         biased = self.context.new_model()

@@ -90,8 +90,8 @@ class Finisher:
         rule = RULES.get(name, Rule(name, "cells", "metric"))
         rule = rule if rule.fits(val) else RULES["accuracy"]
         hits = logits.argmax(dim=1).cpu().numpy() == val.targets
-        candidate = rule.on(val, self.method.inferred_groups).candidate(hits, selection.chosen.step)
-        return Selection(rule.name, rule.reads_bias_labels, candidate)
+        judge = rule.on(val, self.method.inferred_groups, self.method.fitted_validation_rows())
+        return Selection(rule.name, rule.reads_bias_labels, judge.candidate(hits, selection.chosen.step))
 
     def _test_logits(self, model: Classifier) -> torch.Tensor:
         return self.context.feed.examples("test", with_bias_labels=False).outputs(model, progress="test")

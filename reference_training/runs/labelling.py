@@ -28,6 +28,7 @@ def planned_labels(method: Method, config: Config, benchmark: Benchmark) -> Mode
     """None if the splits that the method trains on have all their labels."""
     splits = _splits(config, benchmark)
     trained = {"train": method.uses_bias_labels, "val": method.trains_on_validation}
+    trained["val"] &= "val" in method.labelled_splits()
     filled = {n: split.num_unlabelled for n, split in splits.items() if trained[n] and split.num_unlabelled}
     if not filled:
         return None

@@ -1,0 +1,33 @@
+"""Training one layer on features that are at hand, outside the loop."""
+
+from itertools import islice
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from multiceleba.loading.source import to_device
+from reference_training.data.split import Sampler
+from reference_training.engine.method import descend
+
+
+def zeroed_layer(features: Tensor, num_classes: int) -> nn.Linear:
+    layer = nn.Linear(features.shape[1], num_classes, device=features.device)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def fit_layer(
+    layer: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    features: Tensor,
+    targets: Tensor,
+    sampler: Sampler,
+    steps: int,
+    seed: int,
+) -> None:
+    for drawn in islice(sampler(np.random.default_rng(seed)), steps):
+        rows = to_device(drawn, features.device)
+        descend(F.cross_entropy(layer(features[rows]), targets[rows]), optimizer)
