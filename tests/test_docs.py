@@ -12,6 +12,8 @@ import pytest
 import timm
 from markdown_it import MarkdownIt
 
+import multiceleba
+import reference_training
 from multiceleba import MultiCelebA
 from multiceleba.benchmark import store
 from multiceleba.datasets import published
@@ -98,6 +100,20 @@ def test_examples_run_and_print_what_they_should(page, capsys, monkeypatch):
     if page.stem == "training":
         report = MultiCelebA(split="test").evaluate("runs/moo-quick-seed0/predictions-test.csv")
         assert str(report["unbiased"]) in printed.splitlines()
+
+
+def test_every_public_name_has_a_docstring_and_is_in_the_overview():
+    overview = (REPOSITORY / "docs" / "api.md").read_text("utf-8")
+    for package in (multiceleba, reference_training):
+        for name in package.__all__:
+            assert f"`{name}`" in overview
+            # A dataclass without a docstring gets its signature as one.
+            assert not (getattr(package, name).__doc__ or f"{name}(").startswith(f"{name}(")
+
+
+def test_the_readme_links_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in REPOSITORY.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
 def anchors(page):

@@ -46,6 +46,7 @@ class GroupDROLoss(Criterion):
 
     @property
     def weights(self) -> Tensor:
+        """One for each group. They sum to 1."""
         return self.log_weights.softmax(0)
 
     def forward(self, output: Any, targets: Tensor, groups: Meta | Tensor) -> Tensor:
