@@ -75,7 +75,7 @@ nav:
       - features.md
       - own-loop.md
       - sweeps.md
-      - extending.md
+      - Extending: extending.md
   - Judge:
       - predicting.md
       - scoring.md

@@ -16,7 +16,7 @@ from multiceleba._util.files import PathLike
 
 _GUIDING = 0.9
 _SMALL_NETWORK = ("--model", "mlp", "--resolution", "32")
-_TRAINING = ("--preset", "quick", *_SMALL_NETWORK, "--steps", "300", "--eval-every", "60")
+_TRAINING = ("--preset", "quick", *_SMALL_NETWORK, "--steps", "240", "--eval-every", "60")
 _TRAINING_RECIPE = ("--optimizer", "adamw", "--lr", "0.001", "--shift", "0")
 _METHODS = {"erm": "plain training (erm)", "moo": "the paper's method (moo)"}
 _COLUMNS = {"indist": "like training", "CC": "both mislead", "unbiased": "all cases alike"}
@@ -78,7 +78,7 @@ def demo(out: Annotated[Path, cli.option("DIR")] = Path("multiceleba-demo"), roo
     run("build", "--source", draw_faces(source), "--guiding", _GUIDING)
     run("export", "sheet", "--out", out / "examples")
 
-    _say("\n2. analyze: where all three agree, which does a network learn to follow? (50% is chance.)")
+    _say("\n2. analyze: where both agree with the target, which does a network follow? (50% is chance.)")
     run("analyze", *_SMALL_NETWORK, "--out", out / "analysis")
     cues = json.loads((out / "analysis" / "analysis.json").read_bytes())["cues"]
     _say("   " + ", ".join(f"{cue} {cues[cue]:.0f}%" for cue in sorted(cues, key=cues.get, reverse=True)))

@@ -20,6 +20,10 @@ TOP_PAGES = {
     **{name: DOCS.parent / name for name in ("CONTRIBUTING.md", "DATASET_CARD.md", "CHANGELOG.md")},
 }
 ON_SITE = {path: name for name, path in TOP_PAGES.items()} | {DOCS / "tutorial.ipynb": "tutorial.md"}
+# It needs CelebA's labels, so only the workflow writes it, after this build.
+WORKFLOWS_PAGE = (
+    '<a href="leaderboards/multiceleba-partial.html">See the ranking on MultiCelebA\'s sample.</a>'
+)
 SUBCOMMANDS = {"leaderboard": ["leaderboard add", "leaderboard check", "leaderboard show"]}
 
 
@@ -33,6 +37,8 @@ def on_files(files: Files, config) -> Files:
 def on_page_markdown(markdown: str, page, **_) -> str:
     name = page.file.src_uri
     markdown = relinked(markdown, TOP_PAGES.get(name, DOCS / name))
+    if name == "leaderboard.md" and "GITHUB_ACTIONS" in os.environ:
+        return markdown.replace("\n", f"\n\n{WORKFLOWS_PAGE}\n", 1)
     return markdown + reference(markdown) if name == "api.md" else markdown
 
 
@@ -64,7 +70,7 @@ def commands() -> str:
 
 
 def help_of(command: str) -> str:
-    with patch.dict(os.environ, COLUMNS="90"), redirect_stdout(io.StringIO()) as text, suppress(SystemExit):
+    with patch.dict(os.environ, COLUMNS="80"), redirect_stdout(io.StringIO()) as text, suppress(SystemExit):
         main([*command.split(), "--help"])
     return f"```text\n{text.getvalue()}```"
 

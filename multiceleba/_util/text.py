@@ -51,7 +51,9 @@ def _html_table(header: Sequence[str], rows: Sequence[Sequence[object]], numbers
         return f"<tr>{''.join(tagged)}</tr>"
 
     body = "".join(line("td", row) for row in rows)
-    return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+    return (
+        f'<table style="white-space: nowrap"><thead>{line("th", header)}</thead><tbody>{body}</tbody></table>'
+    )
 
 
 def _shown(cell: object) -> str:

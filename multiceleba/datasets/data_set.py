@@ -20,6 +20,8 @@ CDVG_SETTINGS: dict[str, Any] = {
 
 @dataclass(frozen=True, eq=False)
 class Contents:
+    """What a data set's `read` finds in a copy of it."""
+
     table: pd.DataFrame
     """`image_id`, `split`, `target`, and each bias's `column`, in item order. Val rows may be missing."""
     find_images: Callable[[], FoundImages]
@@ -34,6 +36,8 @@ class Contents:
 
 @dataclass(frozen=True)
 class DataSet:
+    """A published data set: how to read it, and what its labels mean."""
+
     read: Callable[[BuildRequest, Path], Contents]
     """From the user's request, with `guiding` filled in, and the root."""
     target: Attribute | None

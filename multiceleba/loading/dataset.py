@@ -40,6 +40,11 @@ class MultiCelebA:
         download: Download the data set and build the benchmark, unless it is built with its images.
         root: Where benchmarks are stored. By default `$MULTICELEBA_HOME`, else your cache folder.
         benchmark: The name of another data set, of a custom split, or of your own.
+
+    Attributes:
+        classes: The classes' names, by number.
+        biases: The biases' names, in the order of `meta.biases`.
+        groups: The groups' names, such as "GC", by `meta.group`.
     """
 
     def __init__(
