@@ -20,6 +20,7 @@ from multiceleba.loading.sampling import balancing_weights
 from reference_training.config.schema import Fraction, NonNegative, Positive
 from reference_training.data.split import Batch, Examples, Sampler, stream
 from reference_training.engine.method import Method, Stage
+from reference_training.networks.factories import is_pretrained
 from reference_training.parts.shortcut_probe import shortcut_log_priors
 
 log = logging.getLogger("multiceleba.train")
@@ -35,15 +36,15 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
     """The strongest head is kept whose mean accuracy over classes is within these points of the best."""
     tempering: Fraction = 0.4
     """1 draws a class's images equally. 0 draws each by the inverse of the probe's belief in its class."""
-    probe_decay: Positive = 1.0
-    """The penalty on the probe's weights. More leaves it less of the true cue."""
+    probe_decay: Positive | None = None
+    """More leaves the probe less of the true cue. None: 1, or 0.01 if the backbone is not pretrained."""
 
     presets = {
         "paper": {"lr": 1e-3, "weight_decay": 0.01, "select": "last"},
         "quick": {"lr": 7e-4, "frozen": 0.015, "crop_area": 0.5, "shift": 0, "select": "last"},
-        "features": {"select": "last"},
+        "features": {"lr": 0.015, "weight_decay": 0.006, "select": "last"},  # A head has a fifth of the loss.
     }
-    search = {"tempering": (0.2, 0.4, 0.6), "probe_decay": (0.1, 1.0, 10.0)}
+    search = {"tempering": (0.2, 0.4, 0.6)}
     judged_by = "worst-class"
 
     def setup(self) -> None:
@@ -56,7 +57,7 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
             self.data.targets,
             class_balanced(self.data),
             self.data.num_classes,
-            self.probe_decay,
+            self.probe_decay or (1.0 if is_pretrained(self.context.config) else 0.01),
         )
         yield Stage(self.sampler(), self.context.steps, selects=False)
         # Any other rule of selection is shown every head, and chooses for itself.

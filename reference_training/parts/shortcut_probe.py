@@ -11,6 +11,7 @@ from torch import Tensor
 from reference_training.features.inputs import standardisation
 
 _FOLDS = 3
+_SHARPNESS = 2
 _SLIGHT_DECAY = 1e-4  # So that a probe without mistakes still gives finite numbers.
 
 
@@ -27,10 +28,11 @@ def shortcut_log_priors(
         scores[is_held_out] = fitted_logits(features, targets, weights * ~is_held_out, classes, decay)[
             is_held_out
         ]
-    # Decay leaves the scores too timid. The first refit restores their scale. The second, on probabilities,
-    # levels them off: an image has a bias's value or not, and how plainly it shows says nothing more.
-    beliefs = fitted_logits(scores, targets, weights, classes, _SLIGHT_DECAY).softmax(dim=1)
-    return fitted_logits(beliefs, targets, weights, classes, _SLIGHT_DECAY).log_softmax(dim=1)
+    calibrated = fitted_logits(scores, targets, weights, classes, _SLIGHT_DECAY)
+    # An image has a bias's value or not, and how plainly it shows says nothing more. So the scores are
+    # levelled off into a nearly hard guess, and the prior is what that guess says about the class.
+    guesses = (_SHARPNESS * calibrated).softmax(dim=1)
+    return fitted_logits(guesses, targets, weights, classes, _SLIGHT_DECAY).log_softmax(dim=1)
 
 
 def fitted_logits(inputs: Tensor, targets: Tensor, weights: Tensor, classes: int, decay: float) -> Tensor:

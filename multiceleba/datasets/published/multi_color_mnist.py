@@ -40,14 +40,14 @@ DATA_SET = DataSet(
         # As in DebiAN's code. Without bias labels, decay leaves a network nothing but the colours.
         **{f"paper {method}": {"weight_decay": 0} for method in ("erm", "lff", "debian", "eiil")},
         "paper pgi": {"weight_decay": 0, "invariance": 1},
-        "paper probe-adjustment": {"select": "last"},
+        "paper probe-adjustment": {"select": "last", "weight_decay": 0},
         "paper xrm": {"select": "inferred", "weight_decay": 0, "twin_steps": 1001},
         "paper ula": {"select": "inferred-mean", "weight_decay": 0, "proxy_epochs": 10},
         "paper upweighting": {"lr": 3e-3},
         "quick": digits.MLP | digits.QUICK,
         "quick xrm": {"select": "inferred"},
         "quick ula": {"select": "inferred-mean"},
-        "quick probe-adjustment": {"select": "last", "shift": 1, "weight_decay": 0.5},
+        "quick probe-adjustment": {"select": "last", "steps": 1500},
         "quick logit-adjustment": {"strength": 1.5, "tempering": 0.75, "shift": 1, "weight_decay": 0.5},
     },
 )
