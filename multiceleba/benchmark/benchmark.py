@@ -203,7 +203,7 @@ def fingerprint(record: Record, table: pd.DataFrame) -> str:
     if not (ids[:-1] < ids[1:]).all() or record.selects_on_test:
         is_copy_of_test = (table["split"] == VAL) & record.selects_on_test
         table = table.assign(last=is_copy_of_test).sort_values(["last", "image_id", "split"])
-    attributes = sorted(record.attributes, key=lambda attribute: attribute.original_name)
+    attributes = sorted((a for a in record.attributes if not a.is_incidental), key=lambda a: a.original_name)
     digest = hashlib.sha256("\n".join(table["image_id"].tolist()).encode())
     for column in ["split", "available", "target", *(attribute.column for attribute in attributes)]:
         digest.update(table[column].to_numpy(dtype="<i2").tobytes())

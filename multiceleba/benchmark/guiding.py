@@ -8,10 +8,10 @@ import pandas as pd
 
 from multiceleba.benchmark.groups import UNKNOWN
 from multiceleba.benchmark.record import Attribute
-from multiceleba.benchmark.splits import SPLITS, TRAIN
+from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN
 
 _ENOUGH_LABELS = (20, 1, 0)
-"""In each class, for the next split not to be read. So test's are read only for a class that has none."""
+"""In each class, for the next split not to be read. Test's count only for a class that has no others."""
 
 
 def with_guiding(table: pd.DataFrame, target: Attribute, attribute: Attribute) -> Attribute:
@@ -23,6 +23,8 @@ def with_guiding(table: pd.DataFrame, target: Attribute, attribute: Attribute) -
     counts, used = np.zeros((len(target.values), len(attribute.values)), dtype=np.int64), []
     for code, enough in enumerate(_ENOUGH_LABELS):
         own = value_counts(table[table["split"] == code], target, attribute)
+        if code == TEST:
+            own[counts.any(axis=1)] = 0
         counts += own
         used += [SPLITS[code]] * bool(own.any())
         if counts.any() and (counts.sum(axis=1) >= np.minimum(trained, enough)).all():

@@ -30,6 +30,10 @@ class Attribute:
     """The values themselves, where a user's table gives them as numbers."""
     guiding_from: tuple[str, ...] = ("train",)
     """The splits whose labels decided `guiding`."""
+    cut: str = ""
+    """For a measurement, the rule that gave its bands, such as `40,60` or `q4`."""
+    is_incidental: bool = False
+    """Nobody asked for it, and it is cut or partly unknown. The fingerprint leaves it out."""
 
     @property
     def column(self) -> str:

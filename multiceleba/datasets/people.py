@@ -23,7 +23,15 @@ _SUFFIXES = (
     "name",
 )  # fmt: skip
 PERSON_COLUMNS = frozenset(
-    ["pid", "lesionid", *map("".join, product(_WHO, _SUFFIXES)), *(f"id{who}" for who in _WHO)]
+    [
+        "pid",
+        "ptid",
+        "patid",
+        "mrn",
+        "lesionid",
+        *map("".join, product(_WHO, _SUFFIXES)),
+        *(f"id{who}" for who in _WHO),
+    ]
 )
 """What a column of people may be called, folded."""
 _PERSON_FOLDER = r"(?i)(?:^|/)((?:patient|subject|participant|sub)[-_]?\d+)/"
@@ -37,7 +45,7 @@ def people_of(columns: pd.DataFrame, ids: pd.Series, is_tested: pd.Series) -> pd
     numbers = columns.apply(_numbered)
     coarsest = numbers.nunique().idxmin()
     first = first_linked_rows(numbers)
-    names = columns[coarsest].astype(object).fillna(ids)
+    names = columns[coarsest].astype(object).fillna("image " + ids)
     people = names.iloc[first].set_axis(columns.index).astype(str)
     if 0 < (tested := people[is_tested].nunique()) < FEWEST_PEOPLE:
         joined = " with ".join(columns.columns)

@@ -18,6 +18,7 @@ from multiceleba.benchmark.subsample import hold_out, quotas_for_shares, subsamp
 from multiceleba.datasets import overlap
 from multiceleba.datasets.biases import choose_biases
 from multiceleba.datasets.data_set import DataSet
+from multiceleba.datasets.own.continuous import with_final_bands
 from multiceleba.datasets.request import BuildRequest
 from multiceleba.datasets.splitting import with_every_split
 from multiceleba.sources.grey_range import shared_grey_range
@@ -45,7 +46,7 @@ def to_benchmark(
         record = replace(record, overlapping=overlapping)
     if data_set.makes_splits:
         biases = find_attributes(record.attributes, request.bias_names)
-        table = with_every_split(table, record, biases, request.seed or 0)
+        record, table = with_final_bands(record, with_every_split(table, record, biases, request.seed or 0))
 
     grouping = choose_biases(table, record.target, record.attributes, request.biases or record.biases)
     settled = {bias.name: bias for bias in grouping.biases}
@@ -65,7 +66,8 @@ def to_benchmark(
         table, images = _with_places(table, find_images(), data_set.image_size)
         record = replace(record, images=images)
         if record.data_set is None:
-            grey_range = shared_grey_range(ImageFiles(images, table[table["available"]]))
+            trained = table[table["available"] & (table["split"] == TRAIN)]
+            grey_range = shared_grey_range(ImageFiles(images, trained))
             record = replace(record, preprocessing=replace(record.preprocessing, grey_range=grey_range))
     table = _with_validation(table, record).drop(columns=overlap.CONTENT_COLUMN, errors="ignore")
     return Benchmark.assemble(record, table.sort_index(kind="stable"))

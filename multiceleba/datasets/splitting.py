@@ -53,4 +53,8 @@ def with_every_split(
         ", with each person in one split" if "person" in table else "",
         f"{np.count_nonzero(splits == TRAIN):,}",
     )
+    if "person" not in table:
+        log.warning(
+            "No column of people was found, so one may be in two splits. A table's is named by --person."
+        )
     return table.assign(split=splits)

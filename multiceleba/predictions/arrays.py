@@ -37,7 +37,7 @@ def score(
         predictions: Classes, or probabilities or logits with a column for each class in sorted order.
             With two classes, one column of scores is the later one's.
         attributes: One bias, or several as a DataFrame, a dict or a matrix. None and NaN are unknown, and
-            so is -1 among numbers that count from 0.
+            so is -1 among numbers that count up from 0 or 1, but not in a column of -1 and 1.
         people: Who each example is from, so that the intervals count people.
         train: The training set's targets and attributes. They add `indist` and `gap`, and decide which
             values guide. Without them, the majorities of the scored examples do.
@@ -111,7 +111,8 @@ def _bias(column: pd.Series, name: str) -> tuple[np.ndarray, list[Any]]:
     codes, values = _encoded(column)
     if sum(isinstance(value, float) and value % 1 > 0 for value in values) > _MOST_FRACTIONS:
         raise UserError(f"{name} is continuous. Cut it into ranges first, as `pd.qcut(values, 3)` does.")
-    if values[:2] == [UNKNOWN, 0] or values[:1] == [""]:
+    is_counted = values[:2] == [UNKNOWN, 0] or (values[:2] == [UNKNOWN, 1] and len(values) > 2)
+    if is_counted or values[:1] == [""]:
         return np.maximum(codes - 1, UNKNOWN), values[1:]
     return codes, values
 

@@ -60,6 +60,9 @@ def _frame(value: Any, name: str, key: Any) -> pd.DataFrame:
     if getattr(value, "ndim", 1) not in (1, 2) or not len(value):
         raise UserError(f"`{name}` needs a row for each example, not the shape {np.shape(value)}.")
     frame = pd.DataFrame(list(value) if isinstance(value, tuple) else value)
+    frame = frame.astype(
+        {c: float for c, kind in frame.dtypes.items() if str(kind) == "float16"}
+    )  # No index takes those.
     if key is None:
         return frame
     if frame.shape[1] != 1:

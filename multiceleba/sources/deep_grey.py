@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 GreyRange = tuple[float, float]
 """The values that become black and white."""
 _WHITE_IS_ZERO, _UNSIGNED = 0, (1,)
+_FEW_PIXELS = 0.01  # Some pixel of a test split is nearly always beyond training's extremes.
 _exceeded: set[GreyRange] = set()
 
 
@@ -42,10 +43,11 @@ def in_8_bits(file: Image.Image, shared: GreyRange | None, origin: str) -> Image
     values = values_of(file)
     lowest, highest = own_range(values, origin)
     low, high = shared or (lowest, highest)
-    if (lowest < low or highest > high) and (low, high) not in _exceeded:
+    may_warn = (lowest < low or highest > high) and (low, high) not in _exceeded
+    if may_warn and np.mean((values < low) | (values > high)) > _FEW_PIXELS:
         _exceeded.add((low, high))
         log.warning(
-            "Black is %g and white is %g, as measured at the build, so values beyond them are clipped. "
+            "Black is %g and white is %g, as in the training images, so values beyond them are clipped. "
             "The first such image is %s, which runs from %g to %g.", low, high, origin, lowest, highest,
         )  # fmt: skip
     levels = np.subtract(values, low, dtype=np.float64)

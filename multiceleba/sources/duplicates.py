@@ -7,11 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 
+import numpy as np
+import simplejpeg
 from PIL import Image
 from tqdm.contrib.concurrent import thread_map
 
 from multiceleba._util.errors import UserError
-from multiceleba.sources.decoding import decode_image, deep_values
+from multiceleba.sources.decoding import decode_pixels, deep_values
 from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource, file_names
 
 _PER_TASK = 64
@@ -55,20 +57,26 @@ def _preview(data: bytes) -> bytes:
     """In grey at an eighth of the size. Empty for another format under a JPEG's name."""
     if not data.startswith(_JPEG_START):
         return b""
-    image = Image.open(io.BytesIO(data))
-    image.draft("L", (1, 1))
-    return _with_size(image)
+    try:
+        return _with_size(
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=False)[..., 0]
+        )
+    except (ValueError, KeyError):  # Pillow is slower, and reads rarer kinds too.
+        image = Image.open(io.BytesIO(data))
+        image.draft("L", (1, 1))
+        return _with_size(np.asarray(image))
 
 
 def _stored_pixels(data: bytes) -> bytes:
     """A copy may have lost its orientation tag."""
-    return _with_size(Image.open(io.BytesIO(data)))
+    return _with_size(np.asarray(Image.open(io.BytesIO(data))))
 
 
 def _shown_pixels(data: bytes) -> bytes:
-    values = deep_values(data)  # Scaled, a brighter scan would look like a copy.
-    return _with_size(decode_image(data, "")) if values is None else values.astype(float).tobytes()
+    values = None if data.startswith(_JPEG_START) else deep_values(data)
+    # Scaled, a brighter scan would look like a copy.
+    return _with_size(decode_pixels(data, "") if values is None else values.astype(float))
 
 
-def _with_size(image: Image.Image) -> bytes:
-    return repr(image.size).encode() + image.tobytes()
+def _with_size(pixels: np.ndarray) -> bytes:
+    return repr(pixels.shape).encode() + pixels.tobytes()

@@ -1,4 +1,4 @@
-"""Measuring the range of values that a benchmark's deep grey images share."""
+"""Measuring the range of values that a benchmark's deep grey training images share."""
 
 import logging
 from functools import partial
@@ -28,7 +28,9 @@ def shared_grey_range(images: ImageFiles) -> GreyRange | None:
     parts = thread_map(measure, tasks, max_workers=4, desc=name, unit_scale=_PER_TASK, delay=2, disable=None)
     lows, highs = np.array([one for part in parts for one in part]).T
     low, high = float(lows.min()), float(highs.max())
-    found = f"Grey of more than 8 bits, in {counted(len(lows), 'image')}, runs from {low:g} to {high:g}."
+    found = (
+        f"Grey of more than 8 bits, in {counted(len(lows), 'training image')}, runs from {low:g} to {high:g}."
+    )
     if (dark := np.mean(highs - low < _NEARLY_BLACK * (high - low))) > _MOST_NEARLY_BLACK:
         log.warning(
             "%s On that scale %.0f%% of them would be nearly black, so each is scaled from its own lowest "
@@ -36,7 +38,7 @@ def shared_grey_range(images: ImageFiles) -> GreyRange | None:
             found, 100 * dark,
         )  # fmt: skip
         return None
-    log.info("%s Those become black and white in all of them.", found)
+    log.info("%s Those become black and white in every split.", found)
     return low, high
 
 

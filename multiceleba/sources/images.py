@@ -103,7 +103,8 @@ class ImageFiles:
         try:
             if self._in_zip is not None:
                 return _read_member(path, *self._in_zip[row].tolist())
-            data = Path(path, self._ids[row]).read_bytes()
+            with open(f"{path}{os.sep}{self._ids[row]}", "rb", buffering=0) as file:  # noqa: PTH123
+                data = file.read()
             if self._file_sizes is None or len(data) == self._file_sizes[row]:
                 return data
             problem = f"{self._ids[row]} in {path} has changed since the build"

@@ -100,6 +100,13 @@ def test_guiding_values_come_from_the_earliest_splits_with_enough_labels(known, 
     assert (found.guiding, found.guiding_from) == (guiding, read)
 
 
+def test_test_labels_guide_only_a_class_that_has_no_others():
+    rows = [(0, 0, 1), (0, 1, UNKNOWN), *[(2, 0, 0), (2, 1, 2)] * 5]
+    table = pd.DataFrame(rows, columns=["split", "target", "label:a"])
+    found = with_guiding(table, Attribute("y", "y", ("0", "1")), Attribute("a", "a", ("0", "1", "2")))
+    assert found.guiding == (1, 2)
+
+
 def test_the_build_and_the_screen_say_whose_labels_they_used():
     whole = benchmark_of((2, 2), 30, lambda t: t[(t["target"] == t["label:b1"]) | (t.index % 3 == 0)])
     unsettled = replace(whole.record, attributes=(replace(whole.record.attributes[0], guiding=()),))

@@ -89,7 +89,7 @@ def test_as_people_save_it(table, cli, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda t: t.assign(label=t["label"].where(t.index > 1, "NA")), "2 empty values of label"),
+        (lambda t: t.assign(label="NA"), "label is empty in every row"),
         (lambda t: t.assign(colour="?"), "colour has 0 known values"),
         (lambda t: t.assign(y=t["label"]), "Choose one with --target"),
         (
@@ -100,8 +100,8 @@ def test_as_people_save_it(table, cli, tmp_path):
         (lambda t: pd.concat([t, t.head(1)]), "repeats 1 image"),
         (lambda t: pd.concat([t, t.head(1).assign(split="test")]), "1 image is in several splits"),
         (
-            lambda t: t.assign(label=t["label"].where(t.index != 4)),
-            "1 empty value of label, such as for images/square/1.png",
+            lambda t: t.replace({"val": "holdout", "test": "holdout"}).rename(columns={"split": "set"}),
+            "'holdout'",
         ),
         (lambda t: t.replace({"images/star/0.png": "gone.png"}), "lacks 1 of the 360 images"),
         (lambda t: t.rename(columns={"colour": "color"}), "Did you mean color"),

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from multiceleba import UserError, make_benchmark
 from multiceleba.benchmark import store
@@ -123,3 +124,22 @@ def test_hugging_face_data_sets_keep_their_images_order_and_class_numbers(rows):
 
     linked = datasets.Dataset.from_pandas(rows.assign(path=[str(Path(p).absolute()) for p in rows["path"]]))
     assert built(linked.cast_column("path", datasets.Image())).record.images.path == str(Path.cwd())
+
+
+@pytest.mark.parametrize("as_cell", [Image.open, lambda path: np.asarray(Image.open(path))])
+def test_a_dataframe_holds_images_and_each_stays_with_its_row(rows, as_cell):
+    rows["target"] = rows["target"].mask(rows.index % 5 == 1)
+    rows["boxes"] = [np.zeros((row % 3, 4)) for row in rows.index]
+    test = built(rows.assign(image=[as_cell(path) for path in rows["path"]])).split("test")
+    expected = rows[rows["split"] == "test"].dropna()
+    assert test.targets.tolist() == expected["target"].tolist()
+    for row, path in enumerate(expected["path"]):
+        assert np.array_equal(test.images[row], Image.open(path))
+
+
+def test_masks_inside_are_not_taken_for_the_images_beside_them(rows):
+    rows["mask"] = [np.full((8, 8), row, np.uint8) for row in rows.index]
+    with pytest.raises(UserError, match="could be mask or path"):
+        built(rows)
+    with pytest.raises(UserError, match="image has a cell that is no image"):
+        built(rows.assign(image=[np.zeros((8, 8, 3)) for _ in rows.index]))

@@ -50,6 +50,7 @@ def test_unknown_labels_are_read_and_reported(clinic, caplog, written, unknown, 
 
 def test_bands_are_those_of_pandas_with_quantiles_from_training(clinic, caplog):
     clinic["split"] = np.where(clinic["patient_id"] < "P3", "train", "test")
+    clinic["split"] = clinic["split"].mask(clinic["patient_id"] > "P8", "val")
     clinic["age"] = clinic["age"].mask(clinic["split"] == "test", clinic["age"] + 30).mask(clinic.index < 5)
     trained = clinic["age"][clinic["split"] == "train"]
     for cut, edges in [
@@ -62,6 +63,40 @@ def test_bands_are_those_of_pandas_with_quantiles_from_training(clinic, caplog):
         assert benchmark.table["label:age"].tolist() == expected.tolist()
     assert benchmark.grouping().biases[0].values == ("age<40", "40<=age<60.5", "age>=60.5")
     assert f"40<=age<60.5 ({(expected == 1).sum()})" in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_quantiles_are_trainings_when_the_splits_are_made(clinic, seed):
+    clinic["dose"] = np.random.default_rng(seed).normal(size=len(clinic)).round(5)
+    benchmark = built(clinic, biases="dose", cut={"dose": "q4"}, seed=seed)
+    edges = clinic["dose"][benchmark.table["split"] == 0].quantile([0.25, 0.5, 0.75], "higher")
+    expected = pd.cut(clinic["dose"], [-9, *edges, 9], right=False).cat.codes
+    assert benchmark.table["label:dose"].tolist() == expected.tolist()
+
+
+def test_without_training_labels_the_median_is_validations(clinic):
+    split = clinic["patient_id"].str[1:].astype(int) % 3
+    clinic = clinic.assign(split=split, age=(clinic["age"] + 50 * (split == 2)).mask(split == 0))
+    median = clinic["age"][split == 1].quantile(0.5, "higher")
+    assert built(clinic, biases="age").grouping().biases[0].values[0] == f"age<{median:g}"
+
+
+def test_measurements_and_gaps_that_nobody_asked_for_leave_the_fingerprint_alone(clinic):
+    more = clinic.assign(sex=np.resize(["F", "M", None], len(clinic)))
+    plain = built(clinic.drop(columns="age"), biases="drain").record.fingerprint
+    assert built(more, biases="drain").record.fingerprint == plain
+    assert store.load("t").grouping("sex,age").bias_names == ("sex", "age")
+    assert built(more, biases="drain", cut={"age": 50}).record.fingerprint != plain
+
+
+@pytest.mark.parametrize(("blank", "unknown"), [(None, None), ("NA", None), ("NA", "NA,?")])
+def test_rows_without_a_class_are_left_out(clinic, caplog, blank, unknown):
+    is_blank = clinic.index % 7 == 3
+    expected = built(clinic[~is_blank], biases="drain").table
+    clinic["label"] = clinic["label"].astype(object).mask(is_blank, blank)
+    clinic["split"] = np.where(is_blank, "unlabelled", "train")
+    pd.testing.assert_frame_equal(built(clinic, biases="drain", unknown=unknown).table, expected)
+    assert "with no label: 171 of 1,200 rows, such as data row 4" in caplog.text
 
 
 def test_codes_are_not_cut_and_a_mostly_empty_measure_has_two_bands(clinic):
@@ -121,7 +156,8 @@ def test_a_flag_is_a_split_and_an_ordered_category_keeps_its_order(clinic):
 
 
 def test_rows_without_a_person_are_people_of_their_own(clinic):
-    people = built(clinic.assign(patient_id=clinic["patient_id"].mask(clinic.index < 50))).table["person"]
+    ids = clinic["patient_id"].str[1:].mask(clinic.index < 50)  # They are numbered as the images are.
+    people = built(clinic.assign(patient_id=ids, file=clinic.index)).table["person"]
     assert people.nunique() == 50 + clinic["patient_id"][50:].nunique()
 
 

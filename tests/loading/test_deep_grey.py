@@ -81,14 +81,16 @@ def build_scans(cli, scans):
 
 
 def test_a_benchmarks_images_share_one_scale_at_every_door(cli):
-    levels = [*range(0, 230, 10), 255]
+    levels = [*range(0, 220, 20), 255, *range(5, 235, 10), 900]  # Only training's set the range.
     data = build_scans(cli, [np.full((8, 8), 32768 + 16 * level) for level in levels])
-    assert [image.getpixel((0, 0)) for image, _, _ in data] == [(level,) * 3 for level in levels[:8]]
+    tested = [image.getpixel((0, 0))[0] for image, _, _ in MultiCelebA(benchmark="scans", split="test")]
+    assert tested == [*levels[24:-1], 255]
+    assert [image.getpixel((0, 0)) for image, _, _ in data] == [(level,) * 3 for level in levels[:12]]
     batch = next(iter(data.loader(size=8, shuffle=False)))[0]
-    assert (255 * (0.229 * batch[:, 0, 0, 0] + 0.485)).round().tolist() == levels[:8]
+    assert (255 * (0.229 * batch[:, 0, 0, 0] + 0.485)).round().tolist() == levels[:12]
     cli("export", "imagefolder", "--benchmark", "scans", "--out", "out")
     with Image.open(Path("out/train/03.png")) as exported:
-        assert exported.getpixel((0, 0)) == (30, 30, 30)
+        assert exported.getpixel((0, 0)) == (60, 60, 60)
 
 
 def test_scans_of_different_depths_each_get_their_own_scale(cli):

@@ -114,6 +114,10 @@ def test_a_missing_attribute_leaves_its_row_out_of_the_cells_only(unknown):
     assert (report["worst"], report["accuracy"], report.settings[0].unlabelled) == (100, 80, 1)
 
 
+def test_minus_one_beside_grades_from_one_is_unknown_as_in_a_table():
+    assert score([0, 0, 1, 1], [0, 0, 1, 1], np.float16([-1, 1, 2, 6])).settings[0].unlabelled == 1
+
+
 def test_minus_one_beside_one_is_a_value():
     assert len(score([-1, -1, 1, 1], [-1, 1, 1, 1], [-1, 1, -1, 1]).settings[0].cells) == 4
 

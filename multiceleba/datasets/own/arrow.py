@@ -1,17 +1,26 @@
 """Typed tables as text, by way of Arrow: DataFrames, Parquet, and Hugging Face data sets."""
 
+import io
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from PIL import ExifTags, Image
 
 from multiceleba._util.errors import UserError
 from multiceleba.sources.embedded import BATCH_ROWS, Batches, holds_images
+
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_NARROWEST = (8,)  # An array of boxes or points is narrower.
+_ORIENTATION = ExifTags.Base.Orientation
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +40,37 @@ def batches_of(data_set: Any) -> Iterator[pa.RecordBatch]:
 def as_arrow(frame: pd.DataFrame) -> pa.Table:
     frame = frame.reset_index(drop=not set(frame.index.names) - {None, *frame.columns})
     columns = []
-    for _, column in frame.items():
+    for name, column in frame.items():
         if isinstance(column.dtype, pd.CategoricalDtype):  # Such as the intervals from `pd.cut`.
             column = column.cat.rename_categories(str)
+        if column.dtype == object and any(map(_is_picture, column.dropna().head(1))):
+            column = column.map(partial(_as_file, column=str(name)), na_action="ignore")
         try:
             columns.append(pa.array(column))
         except (pa.ArrowException, OverflowError):  # It mixes numbers and words, or holds paths.
             columns.append(pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True))
     return pa.table(columns, [str(name) for name in frame.columns])
+
+
+def _is_picture(cell: object) -> bool:
+    return isinstance(cell, Image.Image) or (isinstance(cell, np.ndarray) and cell.shape[1:] >= _NARROWEST)
+
+
+def _as_file(cell: Any, column: str) -> dict[str, Any]:
+    """As Hugging Face holds an image. No pixel changes, and its orientation and colours are kept."""
+    file = io.BytesIO()
+    try:
+        image = cell if isinstance(cell, Image.Image) else Image.fromarray(cell)
+        kind = "PNG" if image.mode in _PNG_MODES else "TIFF"
+        tags = Image.Exif()
+        tags[_ORIENTATION] = image.getexif().get(_ORIENTATION, 1)
+        image.save(file, kind, exif=tags, compress_level=1)
+    except (AttributeError, TypeError, ValueError, OSError) as error:
+        raise UserError(
+            f"{column} has a cell that is no image ({error}). Give PIL images, or arrays of uint8 shaped "
+            "(height, width) or (height, width, 3). Leave the column out if it holds something else."
+        ) from error
+    return {"bytes": file.getvalue(), "path": os.fsdecode(getattr(cell, "filename", ""))}
 
 
 def from_arrow(batches: Batches, origin: str) -> Rows:

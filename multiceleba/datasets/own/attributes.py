@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _MOST_VALUES = 100  # of a column that was not asked for
 
 
 def read_attributes(
-    raw: pd.DataFrame, roles: Roles, is_training: np.ndarray, request: BuildRequest
+    raw: pd.DataFrame, roles: Roles, splits: np.ndarray, request: BuildRequest
 ) -> tuple[tuple[Attribute, ...], dict[str, Any]]:
     """The attributes, and the columns to store. What no attribute holds exactly is kept as it is."""
     rules = _cuts(raw, request.cut, [roles.image, roles.target, roles.split])
@@ -39,14 +40,13 @@ def read_attributes(
         with nullcontext() if is_asked else suppress(UserError):
             if (rule := rules.get(original) or continuous.usual_cut(column)).lower() != continuous.NO_CUT:
                 numbers = continuous.numbers_in(column)
-                attribute, codes = continuous.cut(numbers, original, name, rule, is_training)
-                stored[f"{KEPT_PREFIX}{name}_exact"] = numbers
-                if is_asked:
-                    continuous.report(attribute, codes, rules.get(original))
+                attribute, codes = continuous.cut(Attribute(name, original, (), cut=rule), numbers, splits)
+                stored[continuous.exact_column(attribute)] = numbers
             elif is_asked or _looks_like_a_label(column):
                 attribute, codes = encode(column, name)
         if attribute:
-            attributes.append(attribute)
+            is_incidental = not is_asked and (bool(attribute.cut) or column.hasnans)
+            attributes.append(replace(attribute, is_incidental=is_incidental))
             stored[attribute.column] = codes
         else:
             stored[KEPT_PREFIX + name] = raw[original]

@@ -1,5 +1,6 @@
 """What each column of a user's table is for."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ SPLIT_FLAGS = {
 }
 """Columns of yes or no, with the split that no and yes stand for."""
 _SPLIT_NAMES = ("split", "partition")
+_HELD_OUT = re.compile("test|^e?val|holdout|heldout|external")
 _TARGET_NAMES = ("target", "label", "class", "y")
 _ROWS_INSPECTED = 100
 
@@ -73,14 +75,15 @@ def _image(table: pd.DataFrame, free: dict[str, str], with_images: Collection[st
     named = [free[name] for name in _IMAGE_NAMES if name in free]
     head = table.head(_ROWS_INSPECTED)
     files = [c for c in free.values() if any(IMAGE_ENDING.search(str(text).lower()) for text in head[c])]
-    for found in (list(with_images), files, named):
-        if found := [column for column in named if column in found][:1] or found:
-            if len(found) > 1:
-                raise UserError(
-                    f"In {origin}, the images could be {' or '.join(found)}. Choose with --image."
-                )
-            return found[0]
-    raise UserError(f"{origin} has no image column. Choose one with --image: {', '.join(table.columns)}.")
+    found = list(with_images) or files or named
+    if not found:
+        raise UserError(f"{origin} has no image column. Choose one with --image: {', '.join(table.columns)}.")
+    found = [column for column in named if column in found][:1] or found
+    if found[0] not in named:  # Images inside may be masks, beside the paths of the real ones.
+        found = list(dict.fromkeys(found + files))
+    if len(found) > 1:
+        raise UserError(f"In {origin}, the images could be {' or '.join(found)}. Choose with --image.")
+    return found[0]
 
 
 def _split(table: pd.DataFrame, free: dict[str, str], origin: str) -> str | None:
@@ -90,9 +93,15 @@ def _split(table: pd.DataFrame, free: dict[str, str], origin: str) -> str | None
     found = [free[name] for name in SPLIT_FLAGS if name in free]
     for column in free.values():
         values = table[column].dropna().unique()
-        if len(values) <= 2 * len(SPLIT_CODES):
-            codes = [SPLIT_CODES.get(value.lower()) for value in values]
-            found += [column] * (len(set(codes) - {None}) > 1)
+        if len(values) <= 2 * len(SPLIT_CODES) and _are_splits(list(map(fold, values))):
+            found.append(column)
     if len(found) > 1:
         raise UserError(f"In {origin}, the split could be {' or '.join(found)}. Name one of them split.")
     return next(iter(found), None)
+
+
+def _are_splits(values: list[str]) -> bool:
+    """Also in spellings that are then refused, such as `train` beside `holdout`."""
+    trained = [value for value in values if value.startswith("train")]
+    is_held = any(_HELD_OUT.search(value) for value in values if value not in trained)
+    return (bool(trained) and is_held) or len(set(map(SPLIT_CODES.get, values)) - {None}) > 1

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,13 +11,15 @@ import pandas as pd
 from multiceleba._util.errors import UserError
 from multiceleba._util.names import as_number, listed
 from multiceleba.benchmark.groups import UNKNOWN
-from multiceleba.benchmark.record import Attribute
+from multiceleba.benchmark.record import KEPT_PREFIX, Attribute, Record
+from multiceleba.benchmark.splits import TRAIN, VAL
 from multiceleba.datasets.own.labels import MAX_VALUES
 
 log = logging.getLogger(__name__)
 NO_CUT = "none"
 _AT_THE_MEDIAN = "q2"
 _MOST_GRADES = 10
+_ENOUGH_NUMBERS = 20
 _CODE_WORDS = {"id", "code", "no", "nr", "site", "hospital", "centre", "center", "scanner", "camera"}
 
 
@@ -46,16 +49,15 @@ def numbers_in(column: pd.Series) -> np.ndarray:
     return np.array([*numbers, np.nan])[rows]
 
 
-def cut(
-    numbers: np.ndarray, original: str, name: str, rule: str, is_training: np.ndarray
-) -> tuple[Attribute, np.ndarray]:
+def exact_column(attribute: Attribute) -> str:
+    return f"{KEPT_PREFIX}{attribute.name}_exact"
+
+
+def cut(attribute: Attribute, numbers: np.ndarray, splits: np.ndarray) -> tuple[Attribute, np.ndarray]:
     """At edges such as `40,60`, or at quantiles such as `q4`. An edge belongs to the band above it."""
-    is_known = ~np.isnan(numbers)
+    original, rule, is_known = attribute.original_name, attribute.cut, ~np.isnan(numbers)
     if quantiles := re.fullmatch(r"q(\d{1,3})", rule.lower()):
-        sample = numbers[is_known & is_training]
-        edges = _quantile_edges(
-            sample if len(np.unique(sample)) > 1 else numbers[is_known], int(quantiles[1])
-        )
+        edges = _quantile_edges(_earliest(numbers[is_known], splits[is_known]), int(quantiles[1]))
     else:
         edges = [np.nan if (edge := as_number(text)) is None else edge for text in listed(rule)]
     if not 0 < len(edges) < MAX_VALUES or not (np.diff([-np.inf, *edges]) > 0).all():
@@ -71,14 +73,38 @@ def cut(
         raise UserError(
             f"Cut at {rule}, all of {original} is in one band. Give other edges, or {original}=q2."
         )
-    return Attribute(name, original, values), codes
+    return replace(attribute, values=values), codes
 
 
-def report(attribute: Attribute, codes: np.ndarray, rule: str | None) -> None:
+def with_final_bands(record: Record, table: pd.DataFrame) -> tuple[Record, pd.DataFrame]:
+    """Splits are drawn by bands, and quantiles are training's. So once there are splits, cut again."""
+    attributes = []
+    for attribute in record.attributes:
+        if attribute.cut:
+            attribute, codes = cut(
+                attribute, table[exact_column(attribute)].to_numpy(), table["split"].to_numpy()
+            )
+            table = table.assign(**{attribute.column: codes})
+            if not attribute.is_incidental:
+                _report(attribute, codes)
+        attributes.append(attribute)
+    return replace(record, attributes=tuple(attributes)), table
+
+
+def _report(attribute: Attribute, codes: np.ndarray) -> None:
     sizes = np.bincount(codes[codes != UNKNOWN], minlength=len(attribute.values))
     bands = ", ".join(f"{value} ({size:,})" for value, size in zip(attribute.values, sizes, strict=True))
-    how = f"as asked, at {rule}" if rule else "at the median (--cut chooses other edges, or none)"
+    usual = "at the median (--cut chooses other edges, or none)"
+    how = usual if attribute.cut == _AT_THE_MEDIAN else f"as asked, at {attribute.cut}"
     log.warning("%s is cut %s: %s.", attribute.original_name, how, bands)
+
+
+def _earliest(numbers: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """Training's. If those are too few, validation's too, and test's only if nothing else can be cut."""
+    for last, enough in ((TRAIN, _ENOUGH_NUMBERS), (VAL, 0)):
+        if len(sample := numbers[splits <= last]) >= enough and len(np.unique(sample)) > 1:
+            return sample
+    return numbers
 
 
 def _quantile_edges(sample: np.ndarray, bands: int) -> list[float]:

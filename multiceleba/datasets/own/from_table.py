@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from multiceleba._util.errors import UserError, counted
-from multiceleba._util.names import fold
+from multiceleba._util.names import fold, listed
 from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Preprocessing, Provenance
 from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, split_codes
@@ -37,23 +37,28 @@ def read(request: BuildRequest, root: Path) -> Contents:
     if request.guiding and not request.bias_names:
         raise UserError("--guiding needs the table's bias columns, such as --biases site,sex.")
     path = request.table or request.folder
-    origin, name = str(path or "The table"), request.name or _default_name(path, request, root)
+    origin, name = str(path or "`table`"), request.name or _default_name(path, request, root)
     if request.folder:
         rows = Rows(list_classes(Tree.open(request.folder, root), request.bias_names), {})
     else:
         rows = read_rows(path or request.in_memory, origin, known_names(request).__contains__)
     raw = _tidied(rows.table, origin)
     roles = find_roles(raw, rows.images, request, origin)
-    splits = _splits(raw, roles.split, origin)
-    ids, find_images = _images(raw[roles.image], splits, rows, request, root)
+    has_class = _has_class(raw, roles.target, request.unknown, origin)
+    splits = _splits(raw, roles.split, has_class, origin)
+    ids, find_images = _images(raw[roles.image], splits, has_class, rows, request, root)
+    raw, splits = raw[has_class], splits[has_class]
     table = pd.DataFrame({"image_id": ids, "split": splits})
     if len(repeated := ids[table.duplicated()]):
-        raise UserError(f"{origin} repeats {counted(len(repeated), 'image')}, such as {repeated.iloc[0]}.")
+        raise UserError(
+            f"{origin} repeats {counted(len(repeated), 'image')}, such as {repeated.iloc[0]}. "
+            "Keep one row for each."
+        )
 
     if (people := _people(raw, roles, ids, splits == TEST)) is not None:
         table["person"] = people
-    target, table["target"] = encode(_classes(raw[roles.target], ids, request, origin), roles.target)
-    attributes, columns = read_attributes(raw, roles, (splits == TRAIN).to_numpy(), request)
+    target, table["target"] = encode(raw[roles.target], roles.target)
+    attributes, columns = read_attributes(raw, roles, splits.to_numpy(), request)
     table = pd.concat([table, pd.DataFrame(columns, table.index)], axis="columns")
     provenance = Provenance(str(path.absolute()) if path else None, request.shares, request.seed)
     record = {"name": name, "target": target, "attributes": attributes, "provenance": provenance}
@@ -82,7 +87,7 @@ def _tidied(table: pd.DataFrame, origin: str) -> pd.DataFrame:
     return table
 
 
-def _splits(raw: pd.DataFrame, column: str | None, origin: str) -> pd.Series:
+def _splits(raw: pd.DataFrame, column: str | None, is_used: pd.Series, origin: str) -> pd.Series:
     """Splits that have no rows are made later, from training's."""
     if column is None or raw[column].isna().all():
         return pd.Series(TRAIN, raw.index, np.int8)
@@ -95,27 +100,31 @@ def _splits(raw: pd.DataFrame, column: str | None, origin: str) -> pd.Series:
             }
         )
     codes = split_codes(written)
-    if len(unknown := written[codes.isna()]):
+    if len(unknown := written[codes.isna() & is_used]):
         raise UserError(
             f"{origin} has {counted(len(unknown), 'row')} whose {column} is not train, val or test, such as "
             f"{unknown.iloc[0]!r}. Correct or remove them. Without that column, the splits are made for you."
         )
-    if not (codes == TRAIN).any():
+    if not (codes[is_used] == TRAIN).any():
         raise UserError(f"{origin} has no train rows. Without its column {column}, splits are made for you.")
-    return codes.astype(np.int8)
+    return codes.fillna(TRAIN).astype(np.int8)
 
 
 def _images(
-    written: pd.Series, splits: pd.Series, rows: Rows, request: BuildRequest, root: Path
+    written: pd.Series, splits: pd.Series, is_used: pd.Series, rows: Rows, request: BuildRequest, root: Path
 ) -> tuple[pd.Series, Callable[[], FoundImages]]:
-    """Each row's id, and how to find its image."""
+    """Each used row's id, and how to find its image."""
     if (column := str(written.name)) in rows.images:
         ids = written.fillna("").astype(str).str.replace(r"^.*[/\\]", "", regex=True)
         if ids.duplicated().any() or ids.isin(["", ".", ".."]).any():
             ids = splits.map(dict(enumerate(SPLITS))) + "-" + splits.groupby(splits).cumcount().astype(str)
-        return ids, partial(embedded_images, rows.images[column], column, ids.tolist(), root)
+        return ids[is_used], partial(embedded_images, rows.images[column], column, ids.tolist(), root)
+    written = written[is_used]
     if len(empty := written.index[written.isna() | written.isin(NO_VALUE)]):
-        raise UserError(f"{column} has {counted(len(empty), 'empty value')}, as in data row {empty[0] + 1}.")
+        raise UserError(
+            f"{column} has {counted(len(empty), 'empty value')}, as in data row {empty[0] + 1}. "
+            "Remove those rows."
+        )
     table = request.table or Path()
     paths = Paths.of(written, request.folder or request.source or (table if table.is_dir() else table.parent))
     return paths.ids, partial(paths.find, request, root)
@@ -131,18 +140,21 @@ def _people(raw: pd.DataFrame, roles: Roles, ids: pd.Series, is_tested: pd.Serie
     return people_of(named, ids, is_tested)
 
 
-def _classes(column: pd.Series, ids: pd.Series, request: BuildRequest, origin: str) -> pd.Series:
+def _has_class(raw: pd.DataFrame, target: str, stated: str | None, origin: str) -> pd.Series:
     """A class may be called `unknown`, so only what programs write for an empty cell is none."""
-    if len(empty := ids[column.isna() | column.isin(NO_VALUE if request.unknown is None else ())]):
-        raise UserError(
-            f"{origin} has {counted(len(empty), 'empty value')} of {column.name}, such as for "
-            f"{empty.iloc[0]}. Every image needs a class: fill them in, or remove those rows."
-        )
-    if column.nunique() > len(column) / 2:
-        raise UserError(
-            f"{column.name} has another value in most rows. The target must be a column of classes."
-        )
-    return column
+    column = raw[target]
+    marks = NO_VALUE if stated is None else set(NO_VALUE).intersection(listed(stated))
+    is_empty = column.isna() | column.isin(marks)
+    if is_empty.all():
+        raise UserError(f"{target} is empty in every row of {origin}. Choose another --target.")
+    if column[~is_empty].nunique() > (~is_empty).sum() / 2:
+        raise UserError(f"{target} has another value in most rows. The target must be a column of classes.")
+    if is_empty.any():
+        log.warning(
+            "Left out, with no %s: %s of %s, such as data row %d. If a blank means a class, fill it in.",
+            target, f"{is_empty.sum():,}", counted(len(raw), "row"), is_empty.argmax() + 1,
+        )  # fmt: skip
+    return ~is_empty
 
 
 _OPTIONS = (

@@ -72,11 +72,16 @@ class Paths:
         if self.folder.name.lower().endswith(ARCHIVE_ENDINGS):
             while len(tree.children) == len(tree.folders()) == 1 and not tree.child(tried[0].split("/")[0]):
                 tree /= tree.folders()[0]  # It wraps its files in a folder.
-        elif self.shared and own.is_absolute() and any((own / path).parent.is_dir() for path in tried):
+        elif self.shared and own.is_absolute() and any(_is_folder((own / path).parent) for path in tried):
             is_moved = request.source and not own.resolve().is_relative_to(self.folder.resolve())
             if not (self.are_absolute and is_moved and _holds_any(tree, tried)):
                 return Tree(own), True
         return tree, False
+
+
+def _is_folder(path: Path) -> bool:
+    """Another machine's path may lead where this user must not look, and `Path.is_dir` would raise."""
+    return os.path.isdir(path)  # noqa: PTH112
 
 
 def _holds_any(tree: Tree, paths: list[str]) -> bool:
