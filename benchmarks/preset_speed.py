@@ -1,45 +1,86 @@
-"""The `quick` preset at MultiCelebA's full size, as a whole process, on generated images.
+"""What a researcher waits for, as whole processes, here and in another checkout.
 
-python -m benchmarks.preset_speed [--against ANOTHER_CHECKOUT]
+python -m benchmarks.preset_speed --against CHECKOUT --data FOLDER [--only full sample table-4]
 
-It needs no network or real data. The weights start at random, which costs the same.
+full     `quick` at MultiCelebA's full size, on generated images and from random weights, which cost the same.
+sample   `sprint` and `features` against `quick`, on a copy of CelebA in FOLDER/celeba.
+table-4  The sweep of Multi-Color MNIST's Table 4, from FOLDER/MNIST.
 """
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Literal, get_args
 
 import tyro
 
 from benchmarks.everything import run
 from benchmarks.generated import FULL_SIZES
 
-BUILD = "build --source ../copy --name x --guiding 0.5"
-WRITE = "import pathlib, benchmarks.generated as g; g.write_generated(pathlib.Path('copy'), {})"
+Part = Literal["full", "sample", "table-4"]
+HERE = Path(__file__).resolve().parents[1]
+WRITE = f"import pathlib, benchmarks.generated as g; g.write_generated(pathlib.Path('copy'), {FULL_SIZES})"
+DIGITS = "--benchmark multi-color-mnist"
 
 
-def main(
-    against: Path | None = None, method: str = "recommended", steps: int | None = None, share: float = 1
-):
+def timer(checkout: Path, root: Path) -> Callable[..., float]:
+    """Each checkout has its own root, since each builds in its own format."""
+    root.mkdir()
+
+    def seconds(command, *paths):
+        taken, megabytes, _ = run(root, checkout, "-m", "multiceleba", *command.split(), *map(str, paths))
+        print(f"  {root.name:6}{taken:7,.1f} s{megabytes:7,.0f} MB  {command}", flush=True)
+        return taken
+
+    return seconds
+
+
+def speed_up(here, there, command):
+    return there(command) / here(command)
+
+
+def full(here, there, folder):
+    run(folder, HERE, "-c", WRITE)
+    for checkout in (here, there):
+        checkout("build --source ../copy --name x --guiding 0.5")
+    command = "train --method recommended --preset quick --no-pretrained --benchmark x"
+    print(f"quick at full size: {speed_up(here, there, command):.2f}x")
+
+
+def sample(here, there, data):
+    for checkout in (here, there):
+        checkout("build --partial --source", data / "celeba")
+    quick = there("train --method recommended --preset quick")
+    print(f"sprint: {here('train --method recommended --preset sprint') / quick:.3f} of quick's time")
+    frozen = there("train --method erm --preset quick --frozen 1")
+    _, *further = (here(f"train --method erm --preset features --seed {seed}") for seed in range(4))
+    print(f"a further run on features, the median of three: {frozen / sorted(further)[1]:.1f}x --frozen 1")
+    table = here("sweep --table 1 --preset features --trials 8")
+    print(f"Table 1 on features: {table / quick:.2f} of quick's time")
+
+
+def table_4(here, there, data, seeds):
+    for checkout in (here, there):
+        checkout(f"build {DIGITS} --source", data / "MNIST")
+    print(f"Table 4: {speed_up(here, there, f'sweep --table 4 {DIGITS} --seeds {seeds}'):.2f}x")
+
+
+def main(against: Path, data: Path, only: tuple[Part, ...] = get_args(Part), seeds: int = 3):
     """
     Args:
-        against: Another checkout, which builds and trains on the same images after this one.
-        steps: In place of the preset's, for a first try.
-        share: Of each split's images, for a first try.
+        against: The other checkout.
+        data: A folder with celeba/ and MNIST/.
+        seeds: For each method of Table 4.
     """
-    here, sizes, times = Path(__file__).parents[1], tuple(round(share * size) for size in FULL_SIZES), []
-    train = f"train --method {method} --preset quick --no-pretrained" + (f" --steps {steps}" if steps else "")
     with tempfile.TemporaryDirectory() as folder:
-        run(folder, here, "-c", WRITE.format(sizes))
-        for number, checkout in enumerate([here, *([against.absolute()] if against else [])]):
-            (root := Path(folder, str(number))).mkdir()
-            run(root, checkout, "-m", "multiceleba", *BUILD.split())
-            seconds, megabytes, _ = run(
-                root, checkout, "-m", "multiceleba", *train.split(), "--benchmark", "x"
-            )
-            print(f"{checkout}: {seconds:.0f} s, {megabytes:,.0f} MB", flush=True)
-            times.append(seconds)
-    if against:
-        print(f"{times[1] / times[0]:.2f} times as fast")
+        both = timer(HERE, Path(folder, "here")), timer(against.resolve(), Path(folder, "there"))
+        parts = {
+            "full": lambda: full(*both, folder),
+            "sample": lambda: sample(*both, data.resolve()),
+            "table-4": lambda: table_4(*both, data.resolve(), seeds),
+        }
+        for name in only:
+            parts[name]()
 
 
 if __name__ == "__main__":
