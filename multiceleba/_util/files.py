@@ -27,8 +27,12 @@ _SEAL = re.compile(rb"multiceleba-crc32-([0-9a-f]{8})")
 _ABANDONED_SECONDS = 3600
 
 
+def default_root() -> Path:
+    return platformdirs.user_cache_path("multiceleba")
+
+
 def resolve_root(root: PathLike | None) -> Path:
-    chosen = root or os.environ.get("MULTICELEBA_HOME") or platformdirs.user_cache_path("multiceleba")
+    chosen = root or os.environ.get("MULTICELEBA_HOME") or default_root()
     return Path(chosen).expanduser().absolute()
 
 

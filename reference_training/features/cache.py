@@ -6,8 +6,8 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ from multiceleba.benchmark.benchmark import Split
 from multiceleba.benchmark.record import Preprocessing
 from multiceleba.loading.source import BatchSource
 from reference_training.config.schema import Config
-from reference_training.features.listing import features_folder
+from reference_training.features.listing import features_folder, writable
 from reference_training.networks.classifier import Architecture, Classifier, read_model, save_model
 from reference_training.networks.identity import backbone_digests
 from reference_training.networks.starting import starting_architecture, starting_model
@@ -105,24 +105,19 @@ class FeatureCache:
         return {name: t for name, t in tensors.items() if name.startswith("backbone.")}, architecture
 
     def _kept(self, name: str, read: Callable[[Path], T], write: Callable[[Path], None]) -> T:
-        path = self.folder / name
         with suppress(UserError):
-            return read(path)
-        with self._writing():
+            return read(self.folder / name)
+        path = writable(self.folder) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with lock(path.with_name(".lock")):
             with suppress(UserError):  # Another process may have written it meanwhile.
                 return read(path)
             write(path)
         return read(path)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with lock(self.folder / ".lock"):
-            yield
-
     @cached_property
     def _encoder(self) -> Classifier:
-        log.info("Computing features. They are kept in %s", self.folder)
+        log.info("Computing features. They are kept in %s", writable(self.folder))
         architecture = starting_architecture(self._config, self._rule, num_classes=1)
         with torch.random.fork_rng([]):  # Weights that are random are the same for every seed.
             torch.default_generator.manual_seed(0)
