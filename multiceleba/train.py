@@ -91,7 +91,7 @@ def _parse(arguments: Sequence[str] | None, speaks: bool) -> tuple[Options, dict
     first.add_argument("--benchmark")
     first.add_argument("--root")
     first.add_argument("-h", "--help", action="store_true")
-    asked = first.parse_known_args(arguments)[0]
+    asked, unread = first.parse_known_args(arguments)
     data_set = _data_set(asked.benchmark, asked.root) if asked.benchmark else None
     defaults: dict[str, Any] = {"run": Options()}
     if asked.help and not asked.method:  # General help need not wait for torch.
@@ -111,11 +111,13 @@ def _parse(arguments: Sequence[str] | None, speaks: bool) -> tuple[Options, dict
         config=(tyro.conf.OmitArgPrefixes,),
         console_outputs=speaks,
     )
+    # A flag that repeats a default counts too, since --weights and --no-pretrained change defaults.
+    flags = {word.partition("=")[0].replace("_", "-") for word in unread}
     changes = {
         name: value
         for part in defaults.keys() - {"run"}
         for name, value in asdict(getattr(parsed, part)).items()
-        if value != getattr(defaults[part], name)
+        if value != getattr(defaults[part], name) or f"--{name.replace('_', '-')}" in flags
     }
     return parsed.run, changes
 
