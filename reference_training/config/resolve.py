@@ -63,8 +63,9 @@ def preset_layers(preset: str, method: Any, data_set: str | None) -> list[dict[s
         # A method's period between validations suits its own length of training, not the data set's epochs.
         return [{"eval_every": None}, *layers] if layers[0].get("epochs") else layers
 
-    if preset == "sprint":  # It cuts quick short.
-        return [*general("quick"), *general(preset), *by_data_set("quick"), *by_data_set(preset)]
+    if preset == "sprint":  # It cuts quick short, and keeps what a method or a data set changes in that.
+        (quick, own_quick), (sprint, own_sprint) = general("quick"), general(preset)
+        return [quick, sprint, own_quick, own_sprint, *by_data_set("quick"), *by_data_set(preset)]
     if preset == "features":  # Who may choose by which labels does not depend on the inputs.
         selects = [
             {"select": q["select"]} for q in (*general("quick"), *by_data_set("quick")) if "select" in q
