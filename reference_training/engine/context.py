@@ -60,9 +60,9 @@ class Context:
         return Views(self.architecture.inputs.mean, self.architecture.inputs.std, self.hardware.device)
 
     def frozen_features(self, model: str | None = None, **changes: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        """Of training and validation, by the run's backbone as it starts, or by another. They are cached.
+        """Of training and validation, by the run's backbone as it starts, or by a pretrained `model`.
 
-        `changes` may set another `resolution` or `grid`.
+        They are cached. `changes` may set another `resolution` or `grid`.
         """
         return self.feed.frozen_features(model, **changes)
 

@@ -18,7 +18,6 @@ from reference_training.networks.classifier import Architecture, Classifier, sav
 from reference_training.networks.factories import CACHED, Request, factory_of
 from reference_training.networks.from_user import named_by_user, refuse_unsavable
 from reference_training.networks.starting import starting_architecture
-from reference_training.networks.tensor_files import read_tensors
 
 
 class Feed:
@@ -49,9 +48,9 @@ class Feed:
         return Examples(split, inputs, size, with_bias_labels, shared=True, compiled=self._hardware.compile)
 
     def cache(self, model: str | None = None, **changes: Any) -> FeatureCache:
-        """Of the run's backbone as it starts, or of another with its pretrained weights."""
+        """Of the run's backbone as it starts, or of the one that is named, with its pretrained weights."""
         config, given, hardware = self._config, self.given, self._hardware
-        if model not in (None, config.model):
+        if model:
             other: dict[str, Any] = {"model": model, "pretrained": True, "weights": None, "input_scale": 1.0}
             config, given = replace(config, **other, grid=0), named_by_user(model)
         rule = self._benchmark.record.preprocessing
@@ -66,11 +65,6 @@ class Feed:
     def save(self, model: Classifier, path: Path) -> None:
         """The file always holds a network that takes images."""
         (self._features.save_with_backbone if self._features else save_model)(model, path)
-
-    def saved(self, path: Path) -> dict[str, torch.Tensor]:
-        """The weights of the model that `save` was given."""
-        added = ("backbone.", "standardise.") if self._features else ()
-        return {name: t for name, t in read_tensors(path)[0].items() if not name.startswith(added)}
 
     def _split(self, name: str) -> Split:
         return self._benchmark.split(name, self._config.biases)

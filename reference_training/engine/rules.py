@@ -32,6 +32,10 @@ class Rule:
         """Whether the split has the labels and the images that it needs."""
         return not self.reads_bias_labels or self.name in dict(defined_weights(val.scorable))
 
+    def selection(self, val: Split, chosen: Candidate) -> "Selection":
+        """Where the split has no bias label, its cells are its classes."""
+        return Selection(self.name, self.reads_bias_labels and bool(val.scorable.grouping.biases), chosen)
+
     def on(
         self, val: Split, inferred: Callable[[], np.ndarray] | None = None, left_out: ArrayLike = ()
     ) -> "Judge":

@@ -82,7 +82,7 @@ class Validation:
             self._keep_only([places[order[0]]], progress)
         winner, rule = next(iter(self._kept)), self._judge.rule
         chosen = judged(winner, np.arange(len(self._val)))
-        return Selection(rule.name, rule.reads_bias_labels, chosen), self._logits[winner]
+        return rule.selection(self._val, chosen), self._logits[winner]
 
     @property
     def _is_whole(self) -> bool:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from reference_training.config.schema import Count
+from reference_training.config.schema import Config, Count
 from reference_training.data.split import Examples
 from reference_training.engine.method import Method, Stage
 from reference_training.features.inputs import standardisation
@@ -31,6 +32,11 @@ class DFR(Method, name="dfr", distributed=True):
 
     uses_bias_labels = True
     presets = {"paper": {"lr": 1e-3, "weight_decay": 1e-4}, "features": {"steps": 1}}  # The head is replaced.
+
+    def searched(self, config: Config) -> dict[str, tuple[Any, ...]]:
+        """On features, nothing that the optimiser does is kept."""
+        idle = {"lr": (config.lr,), "weight_decay": (config.weight_decay,)} if config.features else {}
+        return idle | super().searched(config)
 
     def stages(self) -> Iterator[Stage]:
         yield Stage(self.data.ordinary(), self.context.steps, selects=False)

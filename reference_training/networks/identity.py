@@ -15,6 +15,7 @@ from reference_training.user_code.libraries import Digests
 from reference_training.user_code.live import live_digest
 
 NETWORK, LOCAL_NETWORK = "network", "network from a folder"
+WEIGHTS_FILE = "weights file"
 
 
 def backbone_digests(config: Config, size: int, given: Any) -> tuple[Digests, set[str]]:
@@ -26,7 +27,7 @@ def backbone_digests(config: Config, size: int, given: Any) -> tuple[Digests, se
             config, size, given
         )
     if config.weights:
-        digests["weights file"] = sha256_of(existing(Path(config.weights)))
+        digests[WEIGHTS_FILE] = sha256_of(existing(Path(config.weights)))
     return digests, packages
 
 

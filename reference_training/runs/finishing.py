@@ -16,13 +16,13 @@ from multiceleba.loading.ranks import rank
 from multiceleba.predictions.writing import from_logits, predictions_csv
 from multiceleba.scoring.scores import score
 from reference_training import methods
-from reference_training.config.schema import MODEL_FILE
 from reference_training.engine.checkpoint import Progress
 from reference_training.engine.context import Context
 from reference_training.engine.loop import Loop
 from reference_training.engine.method import Method
 from reference_training.engine.rules import RULES, Rule, Selection
-from reference_training.networks.classifier import Classifier
+from reference_training.networks.classifier import Classifier, save_model
+from reference_training.networks.tensor_files import read_tensors
 from reference_training.runs.folder import RunFolder
 from reference_training.runs.trackers import Row
 
@@ -48,8 +48,10 @@ class Finisher:
         except torch.cuda.OutOfMemoryError:
             raise UserError("The GPU is out of memory. Lower --batch-size or --resolution.") from None
         self._observe(loop.progress)
-        if rank() == 0:
-            self.context.feed.save(model, folder.path / MODEL_FILE)
+        if self.context.config.features and not scores_test:
+            save_model(model, folder.head)
+        elif rank() == 0:
+            self.context.feed.save(model, folder.model)
         logits = {"val": torch.from_numpy(loop.logits)}
         if scores_test:
             logits["test"] = self._test_logits(model)
@@ -68,10 +70,13 @@ class Finisher:
     def add_test(self) -> None:
         """To a sweep's trial, from its saved weights."""
         loop = Loop(self.method, self.context, self._split("val").scorable, self._observe)
-        model = loop.result_with(self.context.feed.saved(self.folder.path / MODEL_FILE))
-        self._finish(
-            self.folder.read_scores(), {"test": self._test_logits(model)}, self.folder.read_history()
-        )
+        folder, is_head = self.folder, self.context.config.features
+        model = loop.result_with(read_tensors(folder.head if is_head else folder.model)[0])
+        logits = {"test": self._test_logits(model)}
+        if is_head:
+            self.context.feed.save(model, folder.model)
+            folder.head.unlink()
+        self._finish(folder.read_scores(), logits, folder.read_history())
 
     def _write_contact_sheet(self, title: str) -> None:
         train = self._split("train")
@@ -91,7 +96,7 @@ class Finisher:
         rule = rule if rule.fits(val) else RULES["accuracy"]
         hits = logits.argmax(dim=1).cpu().numpy() == val.targets
         judge = rule.on(val, self.method.inferred_groups, self.method.fitted_validation_rows())
-        return Selection(rule.name, rule.reads_bias_labels, judge.candidate(hits, selection.chosen.step))
+        return rule.selection(val, judge.candidate(hits, selection.chosen.step))
 
     def _test_logits(self, model: Classifier) -> torch.Tensor:
         return self.context.feed.examples("test", with_bias_labels=False).outputs(model, progress="test")

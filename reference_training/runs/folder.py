@@ -38,13 +38,18 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.snapshots = path / "snapshots"
         self._logs = [self.snapshots, self.tensorboard, path / "wandb"]
+        self.model = path / MODEL_FILE
+        self.head = path / "head.safetensors"
+        """In place of the model, for a sweep's trial on features. The backbone is many times its size."""
         self.scores = path / "scores.json"
         self.inferred_groups = path / "inferred-groups.png"
         self._record = path / "config.json"
         self._metrics = path / "metrics.csv"
         self._checksums = path / "SHA256SUMS"
         self._results = [
-            *(path / name for name in (MODEL_FILE, "accuracy.png", "weights.png")),
+            self.model,
+            self.head,
+            *(path / name for name in ("accuracy.png", "weights.png")),
             self.inferred_groups,
             *map(self.predictions, ("val", "test")),
             self.scores,
@@ -52,6 +57,10 @@ class RunFolder:
 
     def predictions(self, split: str) -> Path:
         return predictions_file(self.path, split)
+
+    def holds_weights(self, file: Path) -> bool:
+        file = file.resolve()
+        return file == self.model.resolve() or file.parent == self.snapshots.resolve()
 
     def read_record(self) -> RunRecord:
         if not self._record.is_file():

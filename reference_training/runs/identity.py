@@ -24,7 +24,7 @@ from reference_training.runs.record import (
 )
 from reference_training.user_code.libraries import Digests, libraries
 from reference_training.user_code.live import live_digest, patches
-from reference_training.user_code.on_disk import named_digest, source_digest
+from reference_training.user_code.on_disk import named_digest, source_digest, texts_in
 
 
 def identify(method: Method, config: Config, benchmark: Benchmark, given: Any = None) -> Identity:
@@ -53,6 +53,13 @@ def identify(method: Method, config: Config, benchmark: Benchmark, given: Any = 
     ours = {"multiceleba": __version__, "source": source, "python": platform.python_version()}
     versions, sources = libraries(packages)
     return Identity(hashes | _known(network | sources), ours | _known(versions))
+
+
+def identifying_settings(method: Method, config: Config) -> tuple[Any, ...]:
+    """Those that `identify` reads. With the same ones, a method has the same identity on a benchmark."""
+    network = config.model, config.pretrained, config.weights, config.resolution
+    labeller = config.label_model, config.label_resolution
+    return *network, *labeller, config.augment, config.biases, *texts_in(asdict(method))
 
 
 def user_code(method: type) -> tuple[dict[str, str], set[str]]:

@@ -55,7 +55,7 @@ def predict(
         _check_destination(Path(out), overwrite)
     folder = RunFolder(Path(run))
     record = folder.read_record()
-    if not (folder.path / MODEL_FILE).exists():
+    if not folder.model.exists():
         raise UserError(f"{run} has no {MODEL_FILE}. To finish the run, repeat its `multiceleba train`.")
     target = record.target or own_benchmark(folder, record, root).record.target
     if images is not None:

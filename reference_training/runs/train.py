@@ -136,6 +136,10 @@ def carry_out(
         raise UserError(f"This differs from when the sweep began: {changed[0][0]}. Run the sweep again.")
     place = "" if benchmark.record.name == OFFICIAL else benchmark.record.folder_name
     folder = RunFolder(Path(terms.out or Path("runs", place, f"{record.method}-{preset}-seed{config.seed}")))
+    if config.weights and folder.holds_weights(Path(config.weights)):
+        raise UserError(
+            f"This run would replace {folder.path}, whose weights it starts from. Choose an --out."
+        )
     replicas = Replicas(hardware.device)
     check_same_run(record, replicas)
     defaults = Config(eval_images=config.eval_images)  # A run may go on with a draw where it began without.

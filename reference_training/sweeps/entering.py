@@ -69,6 +69,7 @@ def _describe(search: Search, request: Request) -> tuple[Description, list[Path]
         known["selection"] += f"; settings by {record.selection_split} {rule}"
     known["notes"] = f"The best on {record.selection_split} of {counted(len(tried), 'setting')}."
     known.setdefault("pretraining", "a local file" if known["settings"]["weights"] else "the submitter's own")
+    known.setdefault("bias_labels", record.ranking_biases)  # Nothing shows what its first weights had.
     known.setdefault("code", "the submitter's own")
     return Description(**known), files
 

@@ -17,7 +17,7 @@ from reference_training import methods
 from reference_training.config.resolve import plain_settings
 from reference_training.engine.rules import Selection
 from reference_training.engine.selection import ranked
-from reference_training.runs.identity import identify
+from reference_training.runs.identity import identify, identifying_settings
 from reference_training.runs.record import Identity
 from reference_training.runs.train import Terms, check_fit
 from reference_training.sweeps.job import Job
@@ -44,8 +44,7 @@ class Jobs:
         record, out = self.benchmark.record, self.out.absolute()
         settings = settings | {"benchmark": record.name}
         config, method = variant.resolved(self.preset, settings, record.data_set)
-        paths = tuple(texts_in(asdict(method)))
-        key = variant.method, config.model, config.resolution, config.weights, config.augment, paths
+        key = variant.method, identifying_settings(method, config)
         if key not in self._identities:  # Once, so that an edit meanwhile cannot mix two versions' runs.
             self._identities[key] = identify(method, config, self.benchmark), list(sys.path)
         identity, import_path = self._identities[key]
@@ -55,7 +54,8 @@ class Jobs:
             out / f"{methods.name_of(type(method))}-{name}-seed{seed}",
             self.root,
             scores_test=scores_test,
-            shared_stages=out / SHARED_STAGES / _short_hash([identity.versions, token]),
+            # A stage knows its own weights, but not those of the backbone behind cached features.
+            shared_stages=out / SHARED_STAGES / _short_hash([identity, token]),
             identity=identity.parts,
         )
         texts = texts_in(asdict(config) | asdict(method))

@@ -63,7 +63,7 @@ def _names(kind: type[Method]) -> set[str]:
 
 def _parts(name: str, text: str, kind: type[Method], preset: str) -> list[str]:
     """Commas separate values, unless the setting takes the text as it is, as `biases` and paths do."""
-    if "," in text and name not in ("model", "augment"):
+    if "," in text and name not in ("model", "label_model", "augment"):
         with suppress(UserError):
             resolve(kind, preset, {name: text})
             return [text]

@@ -1,13 +1,16 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
+from multiceleba.benchmark import store
 from multiceleba.board.entries import Description
 from multiceleba.board.tracks import FEATURES, NONE, TRAINING, VALIDATION, track_of
 from reference_training import train
 from reference_training.runs.label_use import label_use
 from reference_training.runs.submission import describe_runs
+from tests.benchmark.test_unknown_labels import hidden
 
 SMALL = {"model": "mlp", "resolution": 8, "steps": 2}
 LAST = {"selection": "last step", "settings": {"select": "last"}}
@@ -80,6 +83,28 @@ def test_a_run_inherits_the_labels_behind_its_first_weights(toy, toy_root):
     assert used(second) == used(third) == (("gender", "age"), True)
     Path(first).rename("moved")
     assert used(third) == (None, True)
+    train("erm", "quick", out="first", **blind)
+    assert used(third) == (None, True)
+    copy = shutil.copy("moved/model.safetensors", "best.safetensors")
+    assert used(train("erm", "quick", out="fourth", weights=copy, **blind).folder) == (None, True)
+
+
+def test_a_sweeps_run_says_by_what_it_was_judged(toy_root):
+    def had_labels(method):
+        out = f"{method}-0123456789ab-seed0"
+        return label_use(Path(train(method, "quick", out=out, **place)), "unbiased", None)[
+            "validation_labels"
+        ]
+
+    place = SMALL | {"root": toy_root, "benchmark": "toy"}
+    assert (had_labels("erm"), had_labels("probe-adjustment")) == (True, False)
+
+
+def test_no_rule_reads_labels_that_validation_lacks(toy):
+    columns = [bias.column for bias in toy.grouping().biases]
+    store.save(hidden(toy, lambda table: table["split"] < 2, columns), None)
+    run = train("erm", "quick", benchmark="toy", select="worst", **SMALL)
+    assert label_use(Path(run), "unbiased", None)["validation_labels"] is False
 
 
 def test_model_labels_count_as_the_labels_that_they_were_learnt_from(toy_root):

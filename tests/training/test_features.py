@@ -133,3 +133,41 @@ def test_a_grid_averages_the_boxes_of_a_map_and_of_patch_tokens():
     vit = timm.models.VisionTransformer(32, 8, embed_dim=6, depth=1, num_heads=1, reg_tokens=2).eval()
     top_left = vit.forward_intermediates(images, 1, norm=True, intermediates_only=True)[0][..., :2, :2]
     torch.testing.assert_close(on_grid(vit, images, 2)[:, ::4], top_left.mean(dim=(2, 3)))
+
+
+def test_a_flag_outranks_the_earlier_run_even_if_it_repeats_the_presets_value(root, cli):
+    erm = train("erm", "quick", root=root, steps=1, batch_size=16, **NETWORK | {"input_scale": 0.5})
+    place = ("--root", root, "--benchmark", "toy", "--out", "head", "--steps", 1)
+    cli(
+        "train", "--method", "erm", "--preset", "features", "--weights", erm.folder, "--input-scale=1", *place
+    )
+    assert load_model("head").architecture.input_scale == 1
+
+
+def test_a_run_does_not_take_the_folder_of_its_own_first_weights(root):
+    first = train("erm", "features", root=root, steps=1, **NETWORK)
+    with pytest.raises(UserError, match="whose weights it starts from"):
+        train("erm", "features", root=root, steps=2, weights=first, **NETWORK)
+    assert list(Path(first).parent.iterdir()) == [Path(first)]
+
+
+def test_a_read_only_root_gives_those_that_it_has_and_the_rest_are_kept_elsewhere(
+    root, computed, monkeypatch
+):
+    val = load_features("val", root=root, **NETWORK)
+    before = sorted(root.rglob("*"))
+    monkeypatch.setattr("reference_training.features.listing.default_root", lambda: Path("own"))
+    monkeypatch.setattr("os.access", lambda path, mode: root not in Path(path).parents)
+    np.testing.assert_array_equal(load_features("val", root=root, **NETWORK), val)
+    first, again = (load_features("test", root=root, **NETWORK) for _ in range(2))
+    np.testing.assert_array_equal(first, again)
+    assert (computed, sorted(root.rglob("*"))) == ([32, 32, 6] * 2, before)
+
+
+def test_a_named_backbone_has_its_own_weights_though_the_run_has_the_same_network(root, rig):
+    erm = train("erm", "quick", root=root, steps=2, batch_size=16, **NETWORK)
+    network = {"model": "mlp", "precision": "float32", "weights": erm}
+    method = rig.start_on(methods.find("erm"), store.load("toy", root), **network)
+    own, named = (method.context.frozen_features(model)[1] for model in (None, "mlp"))
+    np.testing.assert_array_equal(named, load_features("val", root=root, **NETWORK))
+    assert not torch.equal(own, named)

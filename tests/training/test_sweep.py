@@ -17,6 +17,7 @@ from reference_training.runs.folder import RunFolder
 from reference_training.runs.identity import user_code
 from reference_training.sweeps import curve, local
 from reference_training.sweeps.plan import Variant, table_variants
+from reference_training.sweeps.search import Jobs
 from reference_training.sweeps.settings import Settings
 from tests import miniatures
 
@@ -98,6 +99,15 @@ def test_no_trial_is_spent_on_a_setting_without_meaning():
     assert not any("frozen" in trial for trial in Variant("lff").trials("paper", {"model": "mlp"}, 9))
     assert not any("frozen" in trial for trial in Variant("lff").trials("features", {}, 9))
     assert any(trial.get("frozen") for trial in Variant("lff").trials("paper", {}, 9))
+    assert [len(Variant("dfr").trials(preset, {}, 8)) for preset in ("features", "quick")] == [1, 8]
+
+
+@pytest.mark.parametrize("name", methods.summaries())
+def test_a_sprint_keeps_a_methods_own_quick_settings_and_is_shorter(name):
+    kind = methods.find(name)
+    quick, sprint = (resolve(kind, preset, {})[0] for preset in ("quick", "sprint"))
+    assert (bool(sprint.averaging), sprint.optimizer) == (bool(quick.averaging), quick.optimizer)
+    assert sprint.steps <= quick.steps
 
 
 def test_a_data_sets_epochs_bring_their_own_validations():
@@ -124,6 +134,37 @@ def test_only_the_winner_reads_the_test_split_and_a_loser_can_catch_up(command, 
     assert train("upsampling", "quick", out=loser, log_to=rows.append, **settings).test == alone.test
     assert (fits, rows[-1]["final/worst_test"]) == ([], alone.test["worst"])
     assert (loser / "SHA256SUMS").read_bytes() == Path("alone/SHA256SUMS").read_bytes()
+
+
+def test_a_loser_on_features_keeps_no_backbone_until_it_catches_up(command, cli, jobs_run, toy_root):
+    cli(*command, "lr=0.01,1e-7", "--methods", "upsampling", "--seeds", "1", "--preset", "features")
+    winner, loser = (Path("runs/sweep", name) for name in jobs_run)
+    (whole,), (head,) = (path.glob("*.safetensors") for path in (winner, loser))
+    assert head.stat().st_size < whole.stat().st_size / 10
+    with pytest.raises(SystemExit, match="To finish the run"):
+        cli("predict", loser, "--out", "loser.csv", "--root", toy_root)
+
+    settings = {"root": toy_root, "benchmark": "toy", "model": "mlp", "resolution": 8, "steps": 12}
+    for out in (loser, "alone"):
+        train("upsampling", "features", out=out, eval_every=6, precision="float32", lr=1e-7, **settings)
+    assert (loser / "SHA256SUMS").read_bytes() == Path("alone/SHA256SUMS").read_bytes()
+
+
+def test_each_point_of_a_grid_has_its_own_identity(command, cli, jobs_run):
+    Path("nets.py").write_text("from torch import nn\ndef colours():\n    return nn.AdaptiveAvgPool2d(1)\n")
+    cli(*command, "label-model=mlp,nets.py:colours", "--methods", "upsampling", "--seeds", "1")
+    assert sorted(pd.read_csv("runs/sweep/trials.csv")["outcome"]) == ["lost", "won"]
+
+
+def test_a_stage_on_features_is_not_shared_once_their_backbone_has_changed(toy, toy_root):
+    def shared_stages(lr):
+        train("erm", "quick", root=toy_root, benchmark="toy", model="mlp", resolution=8, steps=1, lr=lr)
+        jobs = Jobs(toy, toy_root, Path("sweep"), "features")
+        return jobs.make(
+            Variant("jtt"), {"weights": "runs/toy/erm-quick-seed0"}, 0, False
+        ).terms.shared_stages
+
+    assert shared_stages(0.1) == shared_stages(0.1) != shared_stages(0.2)
 
 
 def test_a_method_goes_on_to_its_seeds_while_another_is_still_searching(command, cli, monkeypatch, jobs_run):
