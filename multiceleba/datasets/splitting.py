@@ -55,6 +55,6 @@ def with_every_split(
     )
     if "person" not in table:
         log.warning(
-            "No column of people was found, so one may be in two splits. A table's is named by --person."
+            "No people are known, so one may be in two splits. Name their column or folders with --person."
         )
     return table.assign(split=splits)

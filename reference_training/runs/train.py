@@ -174,7 +174,7 @@ def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
     name, record = methods.name_of(type(method)), benchmark.record
     if method.labelled_splits() and not record.attributes:
         raise UserError(
-            f"{name} needs bias labels, and {record.title} has none. Try --method erm, lff or jtt."
+            f"{name} needs bias labels, and {record.title} has none. Try --method recommended-unlabelled."
         )
     if config.features and method.needs_pixels:
         raise UserError(f"{name} needs pixels, so it cannot run on cached features. Try --preset quick.")

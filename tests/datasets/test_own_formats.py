@@ -143,3 +143,11 @@ def test_masks_inside_are_not_taken_for_the_images_beside_them(rows):
         built(rows)
     with pytest.raises(UserError, match="image has a cell that is no image"):
         built(rows.assign(image=[np.zeros((8, 8, 3)) for _ in rows.index]))
+
+
+def test_a_level_of_folders_names_the_people(rows):
+    for row, path in enumerate(rows["path"]):
+        (folder := Path("sorted", f"class{row % 2}", f"case{row % 40}")).mkdir(parents=True, exist_ok=True)
+        shutil.move(path, folder)
+    table = built(folder="sorted", person="case").table
+    assert table.groupby(table["image_id"].str.split("/").str[1])["split"].nunique().tolist() == [1] * 40

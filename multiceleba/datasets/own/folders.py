@@ -13,8 +13,8 @@ from multiceleba.sources.tree import Tree
 log = logging.getLogger(__name__)
 
 
-def list_classes(tree: Tree, biases: Sequence[str]) -> pd.DataFrame:
-    """From `[SPLIT/]CLASS/.../image` or `CLASS/SPLIT/.../image`. The folders below give each bias's value."""
+def list_classes(tree: Tree, columns: Sequence[str]) -> pd.DataFrame:
+    """From `[SPLIT/]CLASS/.../image` or `CLASS/SPLIT/.../image`. The folders below fill the `columns`."""
     paths = sorted(name for name in tree.walk() if IMAGE_ENDING.search(name.lower()))
     if garbled := [name for name in paths if name.encode(errors="replace").decode() != name]:
         raise UserError(f"The name of {garbled[0]} in {tree} is not UTF-8. Rename it.")
@@ -28,14 +28,14 @@ def list_classes(tree: Tree, biases: Sequence[str]) -> pd.DataFrame:
         _refuse_stray_folders(levels, tree)
     if levels.empty:
         raise UserError(f"{tree} has no subfolders with images. It needs one for each class.")
-    if levels.shape[1] <= len(biases):
+    if levels.shape[1] <= len(columns):
         raise UserError(
-            f"{tree} has no subfolders for the values of {biases[levels.shape[1] - 1]}, which would lie "
-            "below each class's. Leave out --biases, or give the labels in a --table."
+            f"{tree} has no subfolders for the values of {columns[levels.shape[1] - 1]}, which would lie "
+            "below each class's. Leave out that name, or give the labels in a --table."
         )
     classes = levels.iloc[:, 0]
     table["target"] = pd.Categorical(classes, ordered=True)  # Numbered as by torchvision's ImageFolder.
-    table[list(biases)] = levels.iloc[:, 1 : len(biases) + 1].to_numpy()
+    table[list(columns)] = levels.iloc[:, 1 : len(columns) + 1].to_numpy()
     if len(stray := table["path"][classes.isna()]):
         log.warning(
             "Left out, in no class's folder: %s, such as %s.", counted(len(stray), "image"), min(stray)

@@ -39,7 +39,8 @@ def read(request: BuildRequest, root: Path) -> Contents:
     path = request.table or request.folder
     origin, name = str(path or "`table`"), request.name or _default_name(path, request, root)
     if request.folder:
-        rows = Rows(list_classes(Tree.open(request.folder, root), request.bias_names), {})
+        levels = [*request.bias_names, *filter(None, [request.person])]
+        rows = Rows(list_classes(Tree.open(request.folder, root), levels), {})
     else:
         rows = read_rows(path or request.in_memory, origin, known_names(request).__contains__)
     raw = _tidied(rows.table, origin)
