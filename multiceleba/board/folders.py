@@ -1,5 +1,6 @@
 """Where entries lie: a user's own under the current folder, and those that ship with the package."""
 
+import logging
 from pathlib import Path
 
 from multiceleba._util.errors import UserError
@@ -9,6 +10,7 @@ from multiceleba.benchmark.record import Record
 from multiceleba.board.entries import Entry, is_entry, read_description, read_entry
 from multiceleba.board.tracks import PAPERS, track_of
 
+log = logging.getLogger(__name__)
 SHIPPED = Path(__file__).with_name("shipped")
 
 
@@ -36,9 +38,12 @@ def names_entry(path: Path) -> bool:
 
 
 def find_entry(name: Path, split: Split) -> Entry:
-    """From an entry's folder, or else the shipped entry with this name or method."""
+    """From an entry's folder, or else your own entry of this name, or a shipped one's name or method."""
+    record = split.benchmark.record
     if not is_entry(name):
-        name = _shipped_named(str(name), split.benchmark.record)
+        own = default_folder(record) / name
+        name = own if is_entry(own) else _shipped_named(str(name), record)
+        log.info("Using the entry in %s", name)
     if split.name != "test":
         raise UserError(f"The entry {name.name} has only test predictions, so leave out --split.")
     try:

@@ -116,11 +116,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sprint": {  # On top of quick. In a ResNet-18, it freezes the first convolution and the first stage.
         "resolution": 96,
         "batch_size": 56,
-        "steps": 380,
+        "steps": 330,
         "frozen": 0.015,
         "averaging": 0.96,
         "shift": 3,
-        "eval_every": 95,
+        "eval_every": 110,
         "eval_images": 256,
     },
     "features": {

@@ -49,6 +49,8 @@ def test_against_an_entry_is_against_its_files(shipped, evaluate):
     for name in ("MOO", "moo-quick", shipped / "moo-quick"):
         assert evaluate("0.csv", "--json", "--against", name) == expected
     assert "0.csv minus the entry moo-quick" in evaluate("0.csv", "--against", "moo")
+    shutil.copytree(shipped / "moo-quick", OWN / "mine")
+    assert evaluate("0.csv", "--json", "--against", "mine") == expected
     for name, cause in {
         "mooo": "one of: moo-features, moo-quick",
         "moo.csv": "does not exist",
