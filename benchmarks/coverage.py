@@ -101,6 +101,7 @@ class Scenario:
 
 def true_metrics(accuracy: np.ndarray, split: Split) -> dict[str, float]:
     metrics = {name: float(metric_value(name, weights, accuracy)) for name, weights in defined_weights(split)}
+    metrics["accuracy"] = float(accuracy[split.cells].mean())
     for cells, weights in cluster_weights(split):
         metrics["clusters"] = accuracy[split.cells] @ (weights[cells] / np.bincount(cells)[cells])
     return metrics

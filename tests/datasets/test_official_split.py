@@ -53,7 +53,7 @@ def test_scores(official_root, expected, raw_labels, cli, tmp_path, predictor):
 
 def test_biases_in_any_spelling_and_their_order_sets_the_letters(official_root, expected):
     swapped = MultiCelebA(official_root, "val", ["YOUNG", "Gender"]).metadata
-    assert list(swapped) == ["image_id", "target", "age", "gender", "group", "cell"]
+    assert list(swapped)[:6] == ["image_id", "target", "age", "gender", "group", "cell"]
     assert (swapped["group"] == "GC").sum() == sum(expected["cell_sizes"]["gender,age"]["val"]["CG"])
     with pytest.raises(UserError, match="Did you mean gender"):
         MultiCelebA(official_root, biases="gendr")

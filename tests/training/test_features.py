@@ -26,7 +26,7 @@ NEED_PIXELS = {"cdvg", "hex", "rebias", "softcon"}
 
 @pytest.fixture
 def root(tiny_root, tmp_path):
-    return shutil.copytree(tiny_root, tmp_path / "root")
+    return shutil.copytree(tiny_root, tmp_path / "root", ignore=shutil.ignore_patterns("features"))
 
 
 @pytest.fixture

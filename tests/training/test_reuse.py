@@ -27,6 +27,7 @@ from reference_training.engine import loop
 from reference_training.networks.tensor_files import read_tensors, write_tensors
 from reference_training.runs import identity
 from reference_training.runs.submission import describe_runs
+from reference_training.user_code import libraries
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
 TINY = {"model": "mlp", "resolution": 4, "batch_size": 8, "steps": 4, "eval_every": 2, "select": "last"}
@@ -82,7 +83,7 @@ def interrupt(monkeypatch, *method, **changes):
 CHANGES = {
     "helper": lambda patch: Path("helper.py").write_text("GOAL = -1"),
     "image": lambda patch: shutil.copyfile("images/01.png", "images/00.png"),
-    "library": lambda patch: patch.setattr(identity, "_versions", lambda package: {package: "99"}),
+    "library": lambda patch: patch.setattr(libraries, "_versions", lambda package: {package: "99"}),
     "source": lambda patch: [
         patch.setattr(identity, "_SOURCE_AT_IMPORT", "new"),
         patch.setattr(identity, "_own_source", lambda: "new"),
@@ -316,11 +317,11 @@ def test_a_package_installed_from_a_folder_counts_by_its_source(installer, kept,
     (info / "INSTALLER").write_text(installer)
     (info / "direct_url.json").write_text('{"url": "file:///lab", "dir_info": {}}')
     monkeypatch.syspath_prepend(info.parent.absolute())
-    monkeypatch.setattr(identity, "packages_distributions", lambda: {name: [name]})
+    monkeypatch.setattr(libraries, "packages_distributions", lambda: {name: [name]})
     Path("helper.py").write_text(f"from {name} import GOAL")
 
     def install(goal):
         info.with_name(f"{name}.py").write_text(f"GOAL = {goal}")
-        identity._first_source.cache_clear()  # As in a new process.
+        libraries._first_source.cache_clear()  # As in a new process.
 
     assert kept_runs(*(partial(install, goal) for goal in (1, 1, 2))) == kept
