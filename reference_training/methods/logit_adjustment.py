@@ -29,7 +29,7 @@ class LogitAdjustment(Method, name="logit-adjustment", distributed=True):
         "paper": {"lr": 1e-3, "weight_decay": 0.01},
         "quick": {"lr": 6e-4, "strength": 1.1, "tempering": 0.75},
         "sprint": {"lr": 8e-4, "tempering": 0.6, "select": "last", "eval_every": 330},
-        "features": {"strength": 1.1, "tempering": 0.75},
+        "features": {"tempering": 0.4},
     }
     search = {"strength": (0.9, 1.0, 1.1, 1.2), "tempering": (0.5, 0.75, 1.0)}
 
