@@ -27,7 +27,7 @@ class Options:
     With one named, --help also shows that method's own settings."""
     preset: Preset = "paper"
     """The defaults of all settings below. paper is meant for a GPU. On two cores, quick takes minutes,
-    sprint about one, and features seconds."""
+    sprint under two, and features seconds."""
     out: Annotated[
         Path | None,
         tyro.conf.arg(metavar="DIR", help_behavior_hint="(default: runs/[BENCHMARK/]METHOD-PRESET-seedN)"),
