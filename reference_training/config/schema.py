@@ -19,6 +19,7 @@ Select = Literal[
     "worst", "unbiased", "indist", "inferred", "inferred-mean", "worst-class", "accuracy", "last"
 ]
 MODEL_FILE = "model.safetensors"
+RECORD_FILE, MAX_RECORD_BYTES = "config.json", 256 << 20
 
 
 @dataclass(frozen=True)

@@ -95,9 +95,7 @@ class Context:
 
     def _require_pixels(self) -> None:
         if self.config.features:
-            raise UserError(
-                "This method needs pixels, so it cannot run on cached features. Try --preset quick."
-            )
+            raise needs_pixels("This method")
 
     def _placed(self, model: Classifier, may_compile: bool) -> Classifier:
         factory = factory_of(model.architecture.model)
@@ -118,6 +116,10 @@ class Context:
             return torch.optim.SGD(model.parameters(), momentum=config.momentum, **options)
         adam = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
         return adam(model.parameters(), **options)
+
+
+def needs_pixels(method: str) -> UserError:
+    return UserError(f"{method} needs pixels, so it cannot run on cached features. Try --preset quick.")
 
 
 def total_steps(config: Config, images: int) -> int:

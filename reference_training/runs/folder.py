@@ -24,11 +24,10 @@ from multiceleba._util.files import (
 from multiceleba._util.locks import lock
 from multiceleba.predictions.run_folders import predictions_file
 from multiceleba.reports.curves import curves_png
-from reference_training.config.schema import MODEL_FILE
+from reference_training.config.schema import MAX_RECORD_BYTES, MODEL_FILE, RECORD_FILE
 from reference_training.runs.record import FORMAT_VERSION, RunRecord
 
 log = logging.getLogger("multiceleba.train")
-_MAX_RECORD_BYTES = 256 << 20
 
 
 class RunFolder:
@@ -43,7 +42,7 @@ class RunFolder:
         """In place of the model, for a sweep's trial on features. The backbone is many times its size."""
         self.scores = path / "scores.json"
         self.inferred_groups = path / "inferred-groups.png"
-        self._record = path / "config.json"
+        self._record = path / RECORD_FILE
         self._metrics = path / "metrics.csv"
         self._checksums = path / "SHA256SUMS"
         self._results = [
@@ -65,7 +64,7 @@ class RunFolder:
     def read_record(self) -> RunRecord:
         if not self._record.is_file():
             raise UserError(f"{self.path} is not a run folder: it has no config.json.")
-        data = read_limited(self._record, _MAX_RECORD_BYTES)
+        data = read_limited(self._record, MAX_RECORD_BYTES)
         return from_versioned_json(data, RunRecord, FORMAT_VERSION, self._record)
 
     def read_scores(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from multiceleba.scoring.report import Report
 from reference_training import methods
 from reference_training.config.resolve import plain_settings, resolve
 from reference_training.config.schema import Config
-from reference_training.engine.context import Context, total_steps
+from reference_training.engine.context import Context, needs_pixels, total_steps
 from reference_training.engine.hardware import Hardware
 from reference_training.engine.method import Method
 from reference_training.engine.replicas import Replicas
@@ -177,7 +177,7 @@ def check_fit(config: Config, method: Method, benchmark: Benchmark) -> None:
             f"{name} needs bias labels, and {record.title} has none. Try --method recommended-unlabelled."
         )
     if config.features and method.needs_pixels:
-        raise UserError(f"{name} needs pixels, so it cannot run on cached features. Try --preset quick.")
+        raise needs_pixels(name)
     if method.trains_on_validation and record.selects_on_test:
         raise UserError(f"{name} trains on the validation split, which in {record.name} is the test split.")
     planned_labels(method, config, benchmark)
