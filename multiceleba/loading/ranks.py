@@ -1,5 +1,7 @@
 """This process's place among those that train together, through `torch.distributed`."""
 
+from importlib import import_module
+
 import torch
 from torch import distributed
 
@@ -7,6 +9,12 @@ from torch import distributed
 def joined() -> bool:
     """Whether this process belongs to a process group."""
     return distributed.is_available() and distributed.is_initialized()
+
+
+# The first optimiser imports this module, whose default arguments keep the group of that moment for ever.
+# Its threads would outlive `destroy_process_group`, and one that frees a tensor as Python exits aborts it.
+if distributed.is_available() and not joined():
+    import_module("torch.distributed.nn")
 
 
 def rank() -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -79,9 +80,12 @@ def _process_group() -> Iterator[None]:
     distributed.init_process_group(backend, store=store, rank=rank, world_size=count)
     sys.excepthook = hook  # Each group would add another prefix to every line of a traceback.
     try:
+        # A rank that left at once would break the connections that another is still making.
+        ranks.summed(torch.zeros(1, device="cpu"))
         yield
-    except Exception as error:
-        cause = _first_cause(store, rank, error)
+    except BaseException as error:
+        cause = _first_cause(store, rank, error) if isinstance(error, Exception) else error
+        traceback.clear_frames(error.__traceback__)  # A failed exchange's frames keep the group alive.
         # This frees the ranks that wait for us. Closing nccl would wait for them, so torchrun ends those.
         if not torch.cuda.is_initialized():
             distributed.destroy_process_group()

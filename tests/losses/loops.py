@@ -9,6 +9,7 @@ import torch
 from torch import distributed, nn
 
 from reference_training import GroupDROLoss, LogitAdjustedLoss, MOOWeighting
+from tests.gloo_threads import assert_gloo_has_ended
 
 LOSSES = {
     "moo": lambda: MOOWeighting(4, lr=0.3, period=2),
@@ -109,7 +110,9 @@ def main(rank):
         assert name != "moo" or criterion._slopes.forward_mode != falls_back
         if rank == 0:  # Validation on one process must not wait for the other.
             loss_of(criterion.eval(), model.module, *own[0])
+    del model  # It holds the group.
     distributed.destroy_process_group()
+    assert_gloo_has_ended()
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -16,6 +18,8 @@ from reference_training.engine import loop
 from reference_training.methods.debian import DebiAN
 from reference_training.methods.lff import LfF
 from reference_training.runs.folder import RunFolder
+from reference_training.runs.launch import together
+from tests.gloo_threads import assert_gloo_has_ended
 
 RANK = int(os.environ.get("RANK", 0))
 SMALL = {"benchmark": "toy", "model": "mlp", "resolution": 8, "precision": "float32", "device": "cpu"}
@@ -87,6 +91,8 @@ class Faulty(Method, distributed=True):
         is_now = RANK == 1 and batch.step == 2
         if is_now and self.fault == "mistake":
             raise UserError("Only rank 1 minds.")
+        if is_now and self.fault == "interruption":
+            raise KeyboardInterrupt("Interrupted.")
         if is_now and self.fault == "drift":
             self.model.head.weight.data *= 2
         return super().loss(batch) * (torch.nan if is_now and self.fault == "divergence" else 1)
@@ -106,11 +112,25 @@ def outcome(name, **settings):
     try:
         result = train(**{"method": name} | settings, preset="quick", out=name, log_to=rows.append)
         result = result.test["unbiased"]
-    except UserError as error:
-        result = str(error)
+    except (UserError, KeyboardInterrupt) as error:
+        result = error  # With its traceback, which Python would keep until the exit.
     finally:
         loop.Loop.fit = fit
-    Path(f"{name}-{RANK}.json").write_text(json.dumps({"result": result, "rows": rows}))
+    if "RANK" in os.environ:
+        assert_gloo_has_ended()
+    Path(f"{name}-{RANK}.json").write_text(json.dumps({"result": result, "rows": rows}, default=str))
+
+
+def nobody_begins_before_all_have_joined():
+    join = torch.distributed.init_process_group
+
+    def join_slowly(*arguments, **options):
+        join(*arguments, **options)
+        time.sleep(0.3 * RANK)
+        Path(f"joined-{RANK}").touch()
+
+    with patch("torch.distributed.init_process_group", join_slowly), together():
+        assert Path("joined-1").exists()
 
 
 def everything():
@@ -124,11 +144,12 @@ def everything():
     outcome("odd", method="erm", **RANDOM | {"batch_size": 47})
     outcome("odd-pairs", method="lisa", **RANDOM | {"batch_size": 46}, mixing="cutmix")
     outcome("seeds", method="erm", **RANDOM, seed=RANK)
-    for fault in ("mistake", "drift", "divergence"):
+    for fault in ("mistake", "interruption", "drift", "divergence"):
         outcome(fault, method=Faulty, **RANDOM, fault=fault)
     for _ in range(2):
         outcome("erm-again", method="erm", **PLAIN)
     outcome("unbroken", method="moo", **RANDOM)
+    nobody_begins_before_all_have_joined()
 
 
 def killed_once():

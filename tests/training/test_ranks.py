@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -22,9 +23,9 @@ COMMAND = ("-m", "reference_training", "--preset", "quick", "--benchmark", "toy"
 COMMAND += ("--resolution", "8", "--steps", "10", "--device", "cpu", "--out", "run")
 
 
-def torchrun(folder, root, *arguments, port=None, nodes=1, node=0):
+def torchrun(folder, root, port, *arguments, nodes=1, node=0):
     layout = ("--nnodes", nodes, "--node-rank", node, "--nproc-per-node", 2 // nodes)
-    address = ("--master-addr", "127.0.0.1", "--master-port", port or free_port())
+    address = ("--master-addr", "127.0.0.1", "--master-port", port)
     own = {"MULTICELEBA_HOME": str(root), "PYTHONPATH": str(Path(__file__).parents[2])}
     return subprocess.Popen(
         [sys.executable, "-m", "torch.distributed.run", *map(str, (*layout, *address, *arguments))],
@@ -36,9 +37,19 @@ def torchrun(folder, root, *arguments, port=None, nodes=1, node=0):
     )
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+@contextmanager
+def reserved_port():
+    """Bound but not listening: torchrun can take it, and the system gives it to nobody else meanwhile."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+@pytest.fixture
+def port():
+    with reserved_port() as number:
+        yield number
 
 
 def ended(process, succeeds=True):
@@ -53,7 +64,8 @@ def ended(process, succeeds=True):
 @pytest.fixture(scope="module")
 def launch(tmp_path_factory, tiny_root):
     folder = tmp_path_factory.mktemp("ranks")
-    ended(torchrun(folder, tiny_root, on_ranks.__file__, "everything"))
+    with reserved_port() as port:
+        ended(torchrun(folder, tiny_root, port, on_ranks.__file__, "everything"))
     return folder
 
 
@@ -117,12 +129,16 @@ def test_every_rank_hears_of_a_fault_on_any(launch):
         assert first == second
         assert words in first
     assert [name for name in before_training if (launch / name / "config.json").exists()] == []
+    left_behind, interrupted = (outcome["result"] for outcome in outcomes(launch, "interruption"))
+    assert "Another process of this run has stopped" in left_behind
+    assert interrupted == "Interrupted."
 
 
-def test_a_killed_rank_resumes_to_the_same_weights_without_a_shared_disk(launch, tiny_root, tmp_path):
+def test_a_killed_rank_resumes_to_the_same_weights_without_a_shared_disk(launch, tiny_root, tmp_path, port):
     for rank in (0, 1):
         Path(f"disk-{rank}").mkdir()
-    _, errors = ended(torchrun(tmp_path, tiny_root, "--max-restarts", 1, on_ranks.__file__, "killed-once"))
+    script = (on_ranks.__file__, "killed-once")
+    _, errors = ended(torchrun(tmp_path, tiny_root, port, "--max-restarts", 1, *script))
     assert Path("disk-1/died").exists()
     assert not Path("disk-1/broken").exists()
     assert "8/24" in errors.rpartition(" 0/24")[2]
@@ -131,11 +147,11 @@ def test_a_killed_rank_resumes_to_the_same_weights_without_a_shared_disk(launch,
     close(weights(Path("disk-1"), "broken", 1), weights(launch, "unbroken"), 0)
 
 
-def test_the_command_on_two_nodes_gives_one_folder_and_one_report(tiny_root, tmp_path):
-    port, disks = free_port(), [tmp_path / "first", tmp_path / "second"]
+def test_the_command_on_two_nodes_gives_one_folder_and_one_report(tiny_root, tmp_path, port):
+    disks = [tmp_path / "first", tmp_path / "second"]
     for disk in disks:
         disk.mkdir()
-    nodes = [torchrun(disk, tiny_root, *COMMAND, port=port, nodes=2, node=n) for n, disk in enumerate(disks)]
+    nodes = [torchrun(disk, tiny_root, port, *COMMAND, nodes=2, node=n) for n, disk in enumerate(disks)]
     (report, progress), (nothing, quiet) = map(ended, nodes)
     assert report.count("Kept step") == progress.count("Training moo") == progress.count(" 0/10") == 1
     assert (nothing, "raining" in quiet) == ("", False)
@@ -143,8 +159,8 @@ def test_the_command_on_two_nodes_gives_one_folder_and_one_report(tiny_root, tmp
     assert list(disks[1].iterdir()) == []
 
 
-def test_the_command_refuses_in_one_message(tiny_root, tmp_path):
-    _, errors = ended(torchrun(tmp_path, tiny_root, *COMMAND, "--method", "hex"), succeeds=False)
+def test_the_command_refuses_in_one_message(tiny_root, tmp_path, port):
+    _, errors = ended(torchrun(tmp_path, tiny_root, port, *COMMAND, "--method", "hex"), succeeds=False)
     assert errors.count("error: ") == errors.count("hex does not train on several processes") == 1
     assert "UserError" not in errors
     assert not Path("run").exists()
