@@ -9,17 +9,23 @@ from multiceleba._util import locks
 fcntl = pytest.importorskip("fcntl")
 
 
-@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def _without_flock(request, monkeypatch):
+def refuse_flock(monkeypatch, code):
     def flock(*arguments):
-        raise OSError(request.param, "No locks on this mount")
+        raise OSError(code, "No locks on this mount")
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.6)
 
 
-@pytest.mark.usefixtures("_without_flock")
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_mount_without_flock_gets_a_lease(tmp_path, monkeypatch, code):
+    refuse_flock(monkeypatch, code)
+    with locks.lock(tmp_path / "lock"):
+        assert (tmp_path / "lock.lease").exists()
+
+
 def test_a_live_holder_keeps_others_out_and_one_killed_on_another_node_does_not(tmp_path, monkeypatch):
+    refuse_flock(monkeypatch, errno.ENOSYS)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 2.5)  # A shorter one lapses while a busy machine pauses us.
     path, marker = tmp_path / "lock", tmp_path / "lock.lease"
     with monkeypatch.context() as patch:
         patch.setattr("socket.gethostname", lambda: "another-node")

@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -59,7 +60,9 @@ def on_hub(remote, server, monkeypatch, tmp_path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("multiceleba.sources.watch.PATIENCE_SECONDS", 0.8)
+    """The clock moves when it is read, so a pause of the whole process is not taken for a stall."""
+    monkeypatch.setattr("multiceleba.sources.watch.time", SimpleNamespace(monotonic=count(step=0.1).__next__))
+    monkeypatch.setattr("multiceleba.sources.watch.PATIENCE_SECONDS", 1)
 
 
 def large_files(folder):

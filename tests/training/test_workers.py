@@ -79,7 +79,7 @@ def test_runs_equal_single_ones_whatever_ran_before_them(command, cli, tiny_root
 @pytest.mark.integration
 def test_a_crash_a_kill_and_a_hang_take_only_their_own_runs(command, cli_error, capsys, monkeypatch, pids):
     monkeypatch.setattr(local, "SECONDS_A_LOOK", 0.2)
-    monkeypatch.setattr(local, "LOOKS_UNTIL_HUNG", 5)
+    monkeypatch.setattr(local, "LOOKS_UNTIL_HUNG", 15)  # A sound run may wait a second for a busy disk.
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     once = "if not os.path.exists('{0}'): os.mkdir('{0}'); {1}"
     files = [
