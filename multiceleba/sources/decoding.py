@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from multiceleba._util.errors import UserError
 from multiceleba.sources.deep_grey import GreyRange, in_8_bits, is_deep, values_of
-from multiceleba.sources.plain_jpeg import plain_jpeg_pixels
+from multiceleba.sources.plain_jpeg import has_no_tags, is_jpeg, plain_jpeg_pixels
 
 _PILLOWS_ERRORS = (OSError, EOFError, SyntaxError, ValueError, TypeError, IndexError, struct.error)
 _FIRST_FRAME_IS_THE_PICTURE = ("MPO", "PSD")  # The others are a camera's previews and depth maps, or layers.
@@ -31,7 +31,8 @@ def decode_pixels(
     data: bytes, origin: str, at_least: int | None = None, grey_range: GreyRange | None = None
 ) -> np.ndarray:
     """`decode_image`'s pixels, shaped (height, width, 3), and sooner for a plain JPEG."""
-    pixels = plain_jpeg_pixels(data, at_least)
+    is_plain = is_jpeg(data) and (has_no_tags(data) or is_shown_as_stored(data, origin))
+    pixels = plain_jpeg_pixels(data, at_least) if is_plain else None
     return np.asarray(decode_image(data, origin, at_least, grey_range)) if pixels is None else pixels
 
 

@@ -1,4 +1,4 @@
-"""The quick way to the pixels of a JPEG that holds nothing else. They are the same as Pillow's."""
+"""The quick way to the pixels of a JPEG whose tags change nothing. They are the same as Pillow's."""
 
 import numpy as np
 import simplejpeg
@@ -10,22 +10,28 @@ _PLAIN_MARKERS = {bytes([0xFF, code]) for code in (0xC0, 0xC1, 0xC2, 0xC4, 0xDB,
 
 
 def plain_jpeg_pixels(data: bytes, at_least: int | None) -> np.ndarray | None:
-    """None for any other file: one with tags or a flaw, in CMYK, too large, or large enough to reduce."""
-    if not _has_only_plain_segments(data):
-        return None
+    """It ignores tags. None for a file with a flaw, in CMYK, too large, or that cannot be reduced evenly."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         is_too_large = Image.MAX_IMAGE_PIXELS and height * width > Image.MAX_IMAGE_PIXELS
-        can_be_halved = at_least and min(height, width) >= 2 * at_least
-        if is_too_large or can_be_halved or colours not in ("YCbCr", "Gray"):
+        spare = min(height, width) // at_least if at_least else 1
+        factor = next((factor for factor in (8, 4, 2) if factor <= spare), 1)  # as Pillow's `draft`
+        if is_too_large or height % factor or width % factor or colours not in ("YCbCr", "Gray"):
             return None
-        return simplejpeg.decode_jpeg(data, strict=True)
+        return simplejpeg.decode_jpeg(
+            data, min_height=height // factor, min_width=width // factor, strict=True
+        )
     except (ValueError, KeyError):  # The second is for a subsampling that it has no name for.
         return None
 
 
-def _has_only_plain_segments(data: bytes) -> bool:
+def is_jpeg(data: bytes) -> bool:
+    return data.startswith(_START_OF_IMAGE)
+
+
+def has_no_tags(data: bytes) -> bool:
+    """For a JPEG. It is much quicker than reading them."""
     place = len(_START_OF_IMAGE)
     while (marker := data[place : place + 2]) in _PLAIN_MARKERS:
         place += 2 + int.from_bytes(data[place + 2 : place + 4], "big")
-    return marker == _START_OF_SCAN and data.startswith(_START_OF_IMAGE)
+    return marker == _START_OF_SCAN

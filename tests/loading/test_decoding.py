@@ -122,12 +122,12 @@ def test_what_cannot_be_shown_is_refused():
             shown(data)
 
 
-def photo(mode="RGB", **options):
-    pixels = np.random.default_rng(0).integers(256, size=(37, 51, 3), dtype=np.uint8)
+def photo(mode="RGB", size=(37, 51), **options):
+    pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
     return saved(Image.fromarray(pixels).convert(mode), "JPEG", **options)
 
 
-def test_the_quick_decoder_takes_only_plain_jpegs_and_agrees_with_pillow():
+def test_the_quick_decoder_agrees_with_pillow_and_leaves_it_the_other_jpegs():
     tags = Image.Exif()
     tags[274] = 6
     plain = [photo(subsampling=kind) for kind in range(3)] + [photo("L"), photo(progressive=True)]
@@ -136,8 +136,20 @@ def test_the_quick_decoder_takes_only_plain_jpegs_and_agrees_with_pillow():
         assert decode_pixels(data, "x", at_least=18).shape == (19, 26, 3)
     previews = saved(Image.fromarray(BLOCKS), "MPO", save_all=True, append_images=[Image.new("RGB", (8, 8))])
     for data in (photo(exif=tags), photo(icc_profile=b"any"), photo("CMYK"), photo(keep_rgb=True), previews):
-        assert plain_jpeg_pixels(data, None) is None
         assert np.array_equal(decode_pixels(data, "x"), shown(data))
+
+
+@pytest.mark.parametrize(("at_least", "factor"), [(None, 1), (21, 1), (20, 2), (11, 2), (10, 4), (2, 8)])
+def test_a_photo_is_reduced_as_pillow_does_it_and_without_pillow(at_least, factor, monkeypatch):
+    tags = Image.Exif()
+    tags[271], tags[274] = "a camera", 1
+    kinds = [{"subsampling": kind} for kind in range(3)] + [{"mode": "L"}, {"progressive": True}]
+    photos = [photo(size=(40, 56), exif=tags, **kind) for kind in kinds]
+    expected = [decode_image(data, "x", at_least) for data in photos]
+    monkeypatch.delattr("multiceleba.sources.decoding.decode_image")
+    for data, image in zip(photos, expected, strict=True):
+        assert image.size == (56 // factor, 40 // factor)
+        assert np.array_equal(decode_pixels(data, "x", at_least), image)
 
 
 def test_the_quick_decoder_refuses_what_pillow_does(monkeypatch):
