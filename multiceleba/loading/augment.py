@@ -33,8 +33,11 @@ def flip_and_shift(pixels: Tensor, flip: bool, shift: int) -> Tensor:
     ys, xs = (torch.arange(side, device=device) + offsets).clamp(0, side - 1)
     if flip:
         xs = torch.where(torch.rand(count, 1, device=device) < 0.5, side - 1 - xs, xs)
-    lines = pixels[torch.arange(count, device=device)[:, None], ys]
-    return lines.gather(2, xs[:, None, :, None].expand_as(lines))
+    # By whole lines, since indexing pixels of three bytes is several times slower.
+    firsts = side * torch.arange(count, device=device)[:, None]
+    lines = pixels.reshape(-1, 3 * side).index_select(0, (firsts + ys).flatten()).view(count, side, -1)
+    places = (3 * xs[..., None] + torch.arange(3, device=device)).view(count, 1, -1)
+    return lines.gather(2, places.expand_as(lines)).view(pixels.shape)
 
 
 def random_crops(images: Tensor, size: int, least_area: float, degrees: float = 0) -> Tensor:

@@ -41,37 +41,35 @@ class PixelsToImages:
         self._size = size
         self._memory = Recycler(np.float32)
         self._format = torch.channels_last if channels_last else torch.contiguous_format
-        # Broadcasting over three interleaved channels is not vectorised, so they are spelt out for a row.
-        shape = 1, 3, 1, size if channels_last else 1
+        # Broadcasting over three interleaved channels is not vectorised, so they are spelt out for an image.
+        shape = (1, 3, size, size) if channels_last else (1, 3, 1, 1)
         self._scale, self._shift = (
             factor.expand(shape).contiguous(memory_format=self._format).to(device)
             for factor in normalisation.affine_from(Normalisation((0, 0, 0), (1, 1, 1)), white=255)
         )
 
     def __call__(self, pixels: torch.Tensor, into: torch.Tensor | None = None) -> torch.Tensor:
-        pixels = zoomed_in(pixels, self._size).permute(0, 3, 1, 2)
+        size = self._size
+        pixels = zoomed_in(pixels, size).permute(0, 3, 1, 2)
         if pixels.device.type != "cpu":
-            images = torch.addcmul(self._shift, enlarged(pixels.float(), self._size), self._scale)
+            images = torch.addcmul(self._shift, enlarged(pixels.float(), size), self._scale)
             return images.contiguous(memory_format=self._format)
-        images = self._empty(len(pixels)) if into is None else into
-        step = max(1, _CPU_CHUNK // self._size**2)
+        if self._format == torch.channels_last:  # Nothing is rearranged, so torch is quickest.
+            images = enlarged(pixels, size).to(torch.float32, memory_format=self._format, copy=True)
+            return torch.addcmul(self._shift, images, self._scale, out=images)
+        images = torch.from_numpy(self._memory.borrow(len(pixels), 3, size, size)) if into is None else into
+        step = max(1, _CPU_CHUNK // size**2)
         results, scale, shift = images.numpy(), self._scale.numpy(), self._shift.numpy()
 
         # With NumPy, since torch would start threads of its own in each of ours.
         def fill(start: int) -> None:
             part = results[start : start + step]
-            part[:] = enlarged(pixels[start : start + step], self._size).numpy()
+            part[:] = enlarged(pixels[start : start + step], size).numpy()
             part *= scale
             part += shift
 
         in_threads(fill, range(0, len(pixels), step))
         return images
-
-    def _empty(self, count: int) -> torch.Tensor:
-        size = self._size
-        if self._format == torch.channels_last:
-            return torch.from_numpy(self._memory.borrow(count, size, size, 3)).permute(0, 3, 1, 2)
-        return torch.from_numpy(self._memory.borrow(count, 3, size, size))
 
 
 def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
