@@ -40,11 +40,24 @@ class _PixelByPixel(nn.Module):
         return images.permute(0, 2, 3, 1).flatten(1)
 
 
+class _ScaledLinear(nn.Linear):
+    """A linear layer of its inputs times `scale`. It scales the products, of which there are far fewer."""
+
+    not_saved = ("_scale",)
+
+    def __init__(self, inputs: int, outputs: int, scale: float) -> None:
+        super().__init__(inputs, outputs)
+        self._scale = scale
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        products = (self.weight @ inputs.T).T  # This way round, a CPU is faster with it and its gradient.
+        return torch.add(self.bias.to(products.dtype), products, alpha=self._scale)
+
+
 def mlp(name: str, request: Request) -> tuple[nn.Module, int]:
-    layers = [
-        layer for width in (3 * request.size**2, 100, 100) for layer in (nn.Linear(width, 100), nn.ReLU())
-    ]
-    return nn.Sequential(_PixelByPixel(), *layers), 100
+    first = _ScaledLinear(3 * request.size**2, 100, request.input_scale)
+    layers = [layer for _ in range(2) for layer in (nn.Linear(100, 100), nn.ReLU())]
+    return nn.Sequential(_PixelByPixel(), first, nn.ReLU(), *layers), 100
 
 
 def pixelnet(name: str, request: Request) -> tuple[nn.Module, int]:

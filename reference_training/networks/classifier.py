@@ -64,7 +64,7 @@ class Architecture:
 class Classifier(nn.Module):
     """A backbone and a head, from the loader's images to float32 logits."""
 
-    not_saved = ("mixed_precision",)  # Each machine chooses its own.
+    not_saved = ("mixed_precision", "_input_scale")  # The machine and the architecture decide them.
     scale: torch.Tensor
     shift: torch.Tensor
 
@@ -73,7 +73,9 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.mixed_precision = bfloat16
-        request = Request(architecture.inputs.size, pretrained, architecture.blueprint, given)
+        input_scale = architecture.input_scale
+        request = Request(architecture.inputs.size, pretrained, architecture.blueprint, given, input_scale)
+        self._input_scale = 1 if factory_of(architecture.model).scales_inputs else input_scale
         adapter, encoders = architecture.adapter, architecture.encoders
         made = [make_backbone(architecture.model, request) for _ in range(1 if adapter else encoders)]
         backbones, widths = zip(*made, strict=True)
@@ -108,8 +110,8 @@ class Classifier(nn.Module):
     def features(self, images: torch.Tensor) -> torch.Tensor:
         if self._renormalises:
             images = images * self.scale + self.shift
-        if self.architecture.input_scale != 1:
-            images = images * self.architecture.input_scale
+        if self._input_scale != 1:
+            images = images * self._input_scale
         with self.precision(images.device):
             if grid := self.architecture.grid:
                 features = torch.cat([on_grid(part, images, grid) for part in self.backbones()], dim=1)

@@ -22,6 +22,8 @@ class Request:
     """From a model file: what the network's `blueprint` attribute held, so that the Hub need not be asked."""
     given: Any = None
     """The user's module, or the function that makes it. A name alone runs none of their code."""
+    input_scale: float = 1.0
+    """For a factory that `scales_inputs`."""
 
 
 class Factory(NamedTuple):
@@ -33,12 +35,14 @@ class Factory(NamedTuple):
     """Its name and our source decide the network, weights and all."""
     is_plain_resnet: bool = False
     is_users: bool = False
+    scales_inputs: bool = False
+    """Its network multiplies by the request's `input_scale` itself, where that costs less."""
 
 
 CACHED = "(cached features)"
 _BY_PATTERN = {
     re.escape(CACHED): Factory("backbones:already_applied", is_fixed=True),
-    "mlp": Factory("backbones:mlp", is_fixed=True),
+    "mlp": Factory("backbones:mlp", is_fixed=True, scales_inputs=True),
     "pixelnet": Factory("backbones:pixelnet", is_fixed=True),
     "bagnet18": Factory("backbones:bagnet", is_fixed=True, is_plain_resnet=True),
     "resnet18|resnet50": Factory("from_timm:papers_resnet", "ImageNet", is_fixed=True, is_plain_resnet=True),

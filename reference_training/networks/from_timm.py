@@ -10,6 +10,7 @@ from multiceleba._util.errors import UserError
 from reference_training.networks import hub
 from reference_training.networks.factories import Request
 from reference_training.networks.pooling import Pooled, with_width
+from reference_training.networks.small_maps import speed_up_small_maps
 from reference_training.networks.stem import FoldedStem
 
 # torchvision's IMAGENET1K_V1 weights, which the paper starts from.
@@ -25,6 +26,9 @@ def papers_resnet(name: str, request: Request) -> tuple[nn.Module, int]:
     pinned = {"hf_hub_id": _PAPER_WEIGHTS[name]}
     network = _create(f"{name}.tv_in1k", request, pretrained_cfg_overlay=pinned, zero_init_last=False)
     network.conv1 = FoldedStem.replacing(network.conv1)
+    # Either order gives the same, and after pooling there is a quarter as much to rectify.
+    network.act1, network.maxpool = nn.Identity(), nn.Sequential(network.maxpool, network.act1)
+    speed_up_small_maps(network)
     return network, network.num_features
 
 

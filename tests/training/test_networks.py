@@ -10,7 +10,9 @@ import torchvision
 from multiceleba import UserError
 from multiceleba.benchmark.record import Preprocessing
 from reference_training.networks.classifier import Architecture, Classifier
+from reference_training.networks.folding import folded
 from reference_training.networks.recompute import recompute_large_activations
+from reference_training.networks.small_maps import convolution_by_lines
 from reference_training.networks.stem import folded_convolution
 from reference_training.weighting.calls import Aside
 from reference_training.weighting.slopes import whole_gradient
@@ -47,6 +49,39 @@ def test_the_folded_stem_is_the_same_convolution(shape):
     torch.testing.assert_close(
         folded_convolution(images, kernel), F.conv2d(images, kernel, stride=2, padding=3)
     )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3), (4, 4), (7, 6)])
+def test_a_convolution_by_lines_has_the_same_values_and_gradients(shape, stride):
+    parts = [torch.randn(size).double().requires_grad_() for size in [(2, 3, *shape), (5, 3, 3, 3), (5,)]]
+    ours, theirs = convolution_by_lines(*parts, stride), F.conv2d(*parts, stride, padding=1)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), parts) for y in (ours, theirs)))
+
+
+def test_a_resnet_in_bfloat16_follows_float32_on_small_maps():
+    torch.manual_seed(0)
+    model, images = Classifier(Architecture("resnet18", 8, Preprocessing())).eval(), torch.randn(2, 3, 32, 32)
+    direction = {name: p.detach() * torch.rand_like(p) for name, p in Aside(model).trained().items()}
+
+    def results(bfloat16):
+        model.mixed_precision = bfloat16
+        gradient = torch.autograd.grad(model(images).square().sum(), model.backbone.layer3[0].conv1.weight)
+        return *OutputTangent()(Aside(model), direction, images), *gradient, folded(model)(images)
+
+    for exact, rounded in zip(results(False), results(True), strict=True):
+        assert 0 < (rounded - exact).norm() < 0.2 * exact.norm()
+
+
+@pytest.mark.parametrize("name", ["mlp", "pixelnet"])
+def test_the_input_scale_is_applied_once(name):
+    plain, scaled = (
+        Classifier(Architecture(name, 2, Preprocessing(size=8), input_scale=scale)).eval() for scale in (1, 7)
+    )
+    scaled.load_state_dict(plain.state_dict())
+    images = torch.randn(4, 3, 8, 8)
+    torch.testing.assert_close(scaled(images), plain(7 * images))
 
 
 @pytest.mark.parametrize(("name", "patch"), [("bagnet18", 43), ("pixelnet", 1)])
