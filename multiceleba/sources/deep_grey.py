@@ -1,18 +1,14 @@
 """Grey images of more than 8 bits, such as scans: their values, and the line that takes those to 8 bits."""
 
-import logging
-
 import numpy as np
 from PIL import ExifTags, Image
 
 from multiceleba._util.errors import UserError
 
-log = logging.getLogger(__name__)
 GreyRange = tuple[float, float]
 """The values that become black and white."""
 _WHITE_IS_ZERO, _UNSIGNED = 0, (1,)
 _FEW_PIXELS = 0.01  # Some pixel of a test split is nearly always beyond training's extremes.
-_exceeded: set[GreyRange] = set()
 
 
 def is_deep(file: Image.Image) -> bool:
@@ -39,17 +35,12 @@ def own_range(values: np.ndarray, origin: str) -> GreyRange:
 
 
 def in_8_bits(file: Image.Image, shared: GreyRange | None, origin: str) -> Image.Image:
-    """By the range that a benchmark's images share, or else by the image's own."""
+    """By the range that a benchmark shares, widened if it would clip the image, or else by its own."""
     values = values_of(file)
     lowest, highest = own_range(values, origin)
     low, high = shared or (lowest, highest)
-    may_warn = (lowest < low or highest > high) and (low, high) not in _exceeded
-    if may_warn and np.mean((values < low) | (values > high)) > _FEW_PIXELS:
-        _exceeded.add((low, high))
-        log.warning(
-            "Black is %g and white is %g, as in the training images, so values beyond them are clipped. "
-            "The first such image is %s, which runs from %g to %g.", low, high, origin, lowest, highest,
-        )  # fmt: skip
+    if (lowest < low or highest > high) and np.mean((values < low) | (values > high)) > _FEW_PIXELS:
+        low, high = min(low, lowest), max(high, highest)
     levels = np.subtract(values, low, dtype=np.float64)
     levels *= 255 / (high - low or 1)
     levels = levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8)

@@ -59,9 +59,14 @@ def test_orientation_and_transparency_hold_at_any_depth():
     assert grey(png_row(16, 0, b"\x01\x00\x02\x00", b"\x01\x00"), (0, 2560)).tolist() == [[255, 51]]
 
 
-def test_clipping_is_announced_and_what_is_no_number_refused(caplog):
-    assert np.array_equal(grey(FILES["12 bits in 16"], (0, 255)), np.minimum(16 * LEVELS, 255))
-    assert "clipped. The first such image is x, which runs from 0 to 4080" in caplog.text
+def test_an_image_beyond_the_shared_range_loses_only_stray_pixels():
+    assert np.array_equal(grey(FILES["12 bits in 16"], (0, 255)), LEVELS)
+    assert np.array_equal(grey(FILES["Hounsfield units"], (0, 255)), LEVELS)
+    hot = np.where(LEVELS == 255, 60_000, LEVELS).astype("<u2")
+    assert np.array_equal(grey(tiff(hot), (0, 255)), LEVELS)
+
+
+def test_what_is_no_number_is_refused():
     for wrong in (np.nan, np.inf):
         with pytest.raises(UserError, match="x has pixels that are NaN or infinite"):
             grey(tiff(np.array([[1, wrong]], "<f4")))
