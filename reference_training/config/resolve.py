@@ -41,6 +41,12 @@ def resolve(
         raise UserError("Give the length of training as either epochs or steps.")
     if config.features and (config.flip or config.shift or config.crop_area < 1 or augment):
         raise UserError("Cached features cannot be augmented. Leave out flip, shift, crop_area and augment.")
+    is_untrained = not (config.pretrained or config.weights or "pretrained" in overrides)
+    if config.features and is_untrained and "benchmark" in overrides:  # Without one, only defaults are asked.
+        raise UserError(
+            f"Cached features need a trained backbone, and on {data_set} the usual one has seen the images. "
+            "Pass --weights with a run on it, or allow pretrained weights with --pretrained."
+        )
     return replace(config, augment=augment), instance
 
 

@@ -15,6 +15,7 @@ from torch import nn
 from multiceleba import MultiCelebA, UserError
 from multiceleba.benchmark import store
 from reference_training import load_features, load_model, methods, predict, train
+from reference_training.config.resolve import resolve
 from reference_training.features import cache
 from reference_training.networks.pooling import Pooled, on_grid
 from tests.brief_settings import BRIEF
@@ -171,3 +172,14 @@ def test_a_named_backbone_has_its_own_weights_though_the_run_has_the_same_networ
     own, named = (method.context.frozen_features(model)[1] for model in (None, "mlp"))
     np.testing.assert_array_equal(named, load_features("val", root=root, **NETWORK))
     assert not torch.equal(own, named)
+
+
+def test_no_backbone_that_has_seen_imagenet9_is_used_unasked():
+    def is_pretrained(**settings):
+        return resolve(methods.find("erm"), "features", {"benchmark": "imagenet9"} | settings, "imagenet9")[
+            0
+        ].pretrained
+
+    with pytest.raises(UserError, match="has seen the images"):
+        is_pretrained()
+    assert (is_pretrained(weights="own.safetensors"), is_pretrained(pretrained=True)) == (False, True)

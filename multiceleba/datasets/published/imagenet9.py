@@ -111,5 +111,6 @@ DATA_SET = DataSet(
         | {"batch_size": 128, "epochs": 120, "flip": True, "crop_area": 0.08},
         "paper cdvg": {"critic_layers": 4},
         "quick": _NETWORK,
+        "features": _NETWORK,
     },
 )
