@@ -19,7 +19,7 @@ _OF_A_SWEEP = re.compile(r".+-[0-9a-f]{12}-seed\d+")
 
 def label_use(folder: Path, metric: str, chosen_by: str | None) -> dict[str, Any]:
     """As fields of an entry. `bias_labels` is left to the submitter if an earlier run cannot be found."""
-    runs = list(_lineage(folder))
+    runs = list(lineage(folder))
     own, oldest = runs[0][1], runs[-1][1]
     names: list[str] = []
     had_validation = False
@@ -49,7 +49,8 @@ def _was_chosen_by_labels(folder: Path, record: RunRecord, was_searched: bool, m
     return rule not in RULES or RULES[rule].reads_bias_labels
 
 
-def _lineage(folder: Path) -> Iterator[tuple[Path, RunRecord]]:
+def lineage(folder: Path) -> Iterator[tuple[Path, RunRecord]]:
+    """The run, the one whose weights it started from, and so on, as far as they are found unchanged."""
     seen = set()
     while (folder := folder.resolve()) not in seen:
         seen.add(folder)

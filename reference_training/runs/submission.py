@@ -10,10 +10,10 @@ from multiceleba._util.user_files import without_folder
 from multiceleba.benchmark.record import Record
 from reference_training.networks import hub
 from reference_training.networks.factories import factory_of, public_name
-from reference_training.networks.identity import LOCAL_NETWORK
+from reference_training.networks.identity import LOCAL_NETWORK, WEIGHTS_FILE
 from reference_training.runs.folder import RunFolder
-from reference_training.runs.label_use import label_use
-from reference_training.runs.record import AUGMENTATION, METHOD_FILE, PATCHES
+from reference_training.runs.label_use import label_use, lineage
+from reference_training.runs.record import AUGMENTATION, METHOD_FILE, PATCHES, RunRecord
 
 
 def describe_runs(
@@ -26,12 +26,18 @@ def describe_runs(
     folders = [RunFolder(path) for path in paths]
     records = [folder.read_record() for folder in folders]
     first, settings = records[0], dict(records[0].settings)
+    recipe, used = _recipe(paths[0]), label_use(paths[0], benchmark.metric, chosen_by)
     for folder, record in zip(folders, records, strict=True):
         if not (folder.scores.exists() if record.format_version == 1 else folder.is_finished()):
             raise UserError(f"The run in {folder.path} has not finished, or is damaged. Train it again.")
-        reseeded = replace(record, settings=record.settings | {"seed": settings["seed"]})
-        if differences := first.differences(reseeded):
-            raise UserError(f"{paths[0]} and {folder.path} differ in more than the seed: {differences[0]}.")
+        for depth, (ours, theirs) in enumerate(zip(recipe, _recipe(folder.path), strict=False)):
+            if differences := ours.differences(theirs):
+                runs = f"{'The runs behind ' * bool(depth)}{paths[0]} and {folder.path}"
+                raise UserError(f"{runs} differ in more than the seed: {differences[0]}.")
+        if label_use(folder.path, benchmark.metric, chosen_by) != used:
+            raise UserError(
+                f"{paths[0]} and {folder.path} differ in more than the seed: their use of labels."
+            )
     del settings["seed"]
     if settings["weights"]:
         settings["weights"] = Path(settings["weights"]).name  # The rest of the path is private.
@@ -52,7 +58,7 @@ def describe_runs(
     releases = dict.fromkeys(versions["multiceleba"] for versions in (*first.begun_with, first.versions))
     described = {
         "method": first.method,
-        **label_use(paths[0], benchmark.metric, chosen_by),
+        **used,
         "backbone": settings["model"],
         "pretraining": None if is_private else pretraining.format(settings["model"]),
         "resolution": settings["resolution"] or benchmark.preprocessing.size,
@@ -65,3 +71,11 @@ def describe_runs(
     }
     known = {name: value for name, value in described.items() if value is not None}
     return known, [folder.predictions("test") for folder in folders]
+
+
+def _recipe(path: Path) -> list[RunRecord]:
+    """What made a run, without any seed. An earlier run's record stands in for its weights file."""
+    records = [replace(record, settings=record.settings | {"seed": None}) for _, record in lineage(path)]
+    for record in records[:-1]:
+        record.settings["weights"] = record.input_hashes[WEIGHTS_FILE] = "an earlier run's"
+    return records

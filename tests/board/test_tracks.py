@@ -89,6 +89,20 @@ def test_a_run_inherits_the_labels_behind_its_first_weights(toy, toy_root):
     assert used(train("erm", "quick", out="fourth", weights=copy, **blind).folder) == (None, True)
 
 
+def test_each_seed_may_start_from_its_own_run_of_one_recipe(board, toy_root):
+    def second_stage(seed, **first):
+        train("erm", "quick", out=f"erm{seed}", seed=seed, **place | SMALL | first)
+        return train(
+            "dfr", "features", out=f"dfr{seed}", seed=seed, weights=f"erm{seed}", **place | own
+        ).folder
+
+    place, own = {"root": toy_root, "benchmark": "toy"}, {"fits": 1, "tune_class_weights": False}
+    runs = [second_stage(seed) for seed in range(3)]
+    assert board("add", *runs, "--name", "a", "--pretraining", "none").endswith(f"{TRAINING}\n")
+    with pytest.raises(SystemExit, match=r"The runs behind .* more than the seed: steps 2 against 3"):
+        board("add", *runs, second_stage(3, steps=3), "--name", "b", "--pretraining", "none")
+
+
 def test_a_sweeps_run_says_by_what_it_was_judged(toy_root):
     def had_labels(method):
         out = f"{method}-0123456789ab-seed0"
