@@ -24,14 +24,12 @@ def filled_in(
     """`values` has a column for each bias, with at least one label that is known. Known labels stay.
 
     Args:
-        features: A row for each image.
+        features: A row for each image, standardised.
         classes: Each image's class.
         values: Each image's labels.
         splits: Each image's split.
         weights: How many images each stands for.
     """
-    deviation = features.std(axis=0)
-    features = (features - features.mean(axis=0)) / np.where(deviation > 1e-8, deviation, 1)
     known = values != UNKNOWN
     seen = [np.unique(column[column != UNKNOWN]) for column in values.T]
     labels = [column[:, None] == own for column, own in zip(values.T, seen, strict=True)]

@@ -15,6 +15,7 @@ from reference_training.config.schema import Config
 from reference_training.data.filling import filled_in
 from reference_training.engine.context import Context
 from reference_training.engine.method import Method
+from reference_training.features.inputs import standardisation
 from reference_training.networks import hub
 from reference_training.networks.factories import public_name
 from reference_training.runs.record import ModelLabels
@@ -65,11 +66,12 @@ def with_labels(context: Context, benchmark: Benchmark, plan: ModelLabels | None
         config.label_model, resolution=config.label_resolution or config.resolution
     )
     used = [name for name in splits if name in plan.filled | plan.known]
+    joined = (
+        torch.cat([own for name, own in zip(splits, features, strict=True) if name in used]).float().cpu()
+    )
+    mean, deviation = standardisation(joined)
     guesses = filled_in(
-        torch.cat([own for name, own in zip(splits, features, strict=True) if name in used])
-        .float()
-        .cpu()
-        .numpy(),
+        joined.sub_(mean).div_(deviation).numpy(),
         classes=np.concatenate([splits[name].targets for name in used]),
         values=np.vstack([splits[name].bias_values for name in used]),
         splits=np.concatenate([splits[name].rows["split"] for name in used]),
