@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from multiceleba._util.errors import UserError
+from multiceleba.benchmark.groups import UNKNOWN
 from multiceleba.loading.dataset import MultiCelebA
 from multiceleba.loading.meta import Meta
 from reference_training.weighting.calls import Part, logits_of
@@ -68,7 +69,7 @@ class LogitAdjustedLoss(Criterion):
         if self.keys is None or self.place_values is None:
             return super()._numbers(groups, targets)
         values = self._labels(groups, (len(targets), len(self.place_values)), targets.device)
-        keys = (values * self.place_values).sum(dim=1)
+        keys = (values * self.place_values).sum(dim=1).where((values != UNKNOWN).all(dim=1), UNKNOWN)
         places = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
         return places.where(self.keys[places] == keys, len(self.keys))
 

@@ -51,6 +51,15 @@ def labels_of(dataset):
     return torch.tensor(rows.targets), Meta(*map(torch.tensor, meta))
 
 
+def test_an_unknown_label_is_not_taken_for_other_values(splits):
+    """As one number, shape 1 with an unknown colour is shape 0 with colour 2."""
+    table = splits[0]._split.benchmark.table
+    table.loc[table[COLOUR.column] == 2, SHAPE.column] = 0
+    criterion = LogitAdjustedLoss.from_dataset(MultiCelebA(split="train"))
+    loss = criterion(torch.zeros(1, 3), torch.tensor([0]), torch.tensor([[-1, 1]]))
+    assert (-loss).exp().item() == pytest.approx(1 / 3)
+
+
 def test_the_prior_is_the_full_benchmarks_for_each_value_of_the_biases(splits):
     """A network without an opinion is as right as the prior is. An empty cell has half an image."""
     criterion, chances = LogitAdjustedLoss.from_dataset(splits[0]), []
