@@ -21,8 +21,9 @@ _EXAMPLES = 3
 
 def settle(table: pd.DataFrame, found: FoundImages, choice: Overlap | None) -> tuple[pd.DataFrame, bool]:
     """The rows to build from, with their people and images numbered, and whether their splits overlap."""
-    keys = content_keys(found)  # A file that is not there is known by its name.
-    table = table.assign(image=table["image_id"].map(lambda i: keys.get(i, i)) if keys else table["image_id"])
+    keys = content_keys(found).reindex(table["image_id"], fill_value=-1).to_numpy()
+    by_name = -1 - pd.factorize(table["image_id"])[0]  # for a file that is not there
+    table = table.assign(image=np.where(keys < 0, by_name, keys))
     is_leak, findings = np.zeros(len(table), dtype=bool), []
     listed = table["available"].to_numpy()  # A row that --ids leaves out leaks nothing.
     for kind in table.columns.intersection(list(_PLURALS)):

@@ -2,55 +2,61 @@
 
 import hashlib
 import io
-from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import simplejpeg
+from joblib import Parallel, cpu_count, delayed
 from PIL import Image
-from tqdm.contrib.concurrent import thread_map
+from tqdm.auto import tqdm
 
 from multiceleba._util.errors import UserError
 from multiceleba.sources.decoding import decode_pixels, deep_values
 from multiceleba.sources.images import FoundImages, ImageFiles, ImageSource, file_names
 
-_PER_TASK = 64
+_FEWEST_PER_TASK, _MOST_TASKS = 256, 200
+_MOST_FOR_THREADS = 50_000
+"""Over small files, threads wait for each other. But processes take a second to start."""
 _JPEG_START = b"\xff\xd8\xff"
 _UNREADABLE = (UserError, OSError, Image.DecompressionBombError)  # Such a file is named when it is loaded.
 
 
-def content_keys(found: FoundImages) -> dict[str, str]:
-    """By id. Equal keys mean equal pixels. Among JPEGs, only those whose previews match are decoded whole."""
-    ids = found.index.index.tolist()
-    places = found.index.assign(image_id=ids)
-    files = ImageFiles(ImageSource(str(found.path)), places)
-    rows, keys = list(range(len(ids))), {}
-    if all(name.lower().endswith((".jpg", ".jpeg")) for name in file_names(places).tolist()):
-        keys = _keys(files, rows, _preview)
-        if _key(b"") not in (uses := Counter(keys.values())):
-            rows = [row for row in rows if uses[keys[row]] > 1]
-            return dict(zip(ids, (keys | _keys(files, rows, _stored_pixels)).values(), strict=True))
-    return dict(zip(ids, _keys(files, rows, _shown_pixels).values(), strict=True))
+def content_keys(found: FoundImages) -> pd.Series:
+    """A number for each id, the same for equal pixels. Only JPEGs whose previews match are decoded whole."""
+    places = found.index.assign(image_id=found.index.index)
+    are_jpegs = file_names(places).astype(str).str.lower().str.endswith((".jpg", ".jpeg")).all()
+    if are_jpegs and _key(b"") not in (keys := _keys(found.path, places, _preview)):
+        is_shared = pd.Series(keys).duplicated(keep=False).to_numpy()
+        keys[is_shared] = _keys(found.path, places[is_shared], _stored_pixels)
+    else:
+        keys = _keys(found.path, places, _shown_pixels)
+    return pd.Series(pd.factorize(keys)[0], places.index)
 
 
-def _keys(files: ImageFiles, rows: list[int], content: Callable[[bytes], bytes]) -> dict[int, str]:
-    def of_task(start: int) -> list[str]:
-        return [key_of(files.encoded(row)) for row in rows[start : start + _PER_TASK]]
-
-    def key_of(data: bytes) -> str:
-        with suppress(*_UNREADABLE):
-            data = content(data)
-        return _key(data)
-
-    starts, name = range(0, len(rows), _PER_TASK), "comparing images"
-    parts = thread_map(of_task, starts, max_workers=4, desc=name, unit_scale=_PER_TASK, delay=2, disable=None)
-    return dict(zip(rows, chain.from_iterable(parts), strict=True))
+def _keys(path: Path, places: pd.DataFrame, content: Callable[[bytes], bytes]) -> np.ndarray:
+    size = max(_FEWEST_PER_TASK, len(places) // _MOST_TASKS)
+    tasks = [delayed(_keys_of_task)(path, places[i : i + size], content) for i in range(0, len(places), size)]
+    workers, kind = (min(4, cpu_count()), "processes") if len(places) > _MOST_FOR_THREADS else (4, "threads")
+    parts = Parallel(workers, prefer=kind, return_as="generator")(tasks)
+    shown = tqdm(parts, "comparing images", len(tasks), unit_scale=size, delay=2, disable=None)
+    return np.fromiter(chain.from_iterable(shown), "S16")
 
 
-def _key(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def _keys_of_task(path: Path, places: pd.DataFrame, content: Callable[[bytes], bytes]) -> list[bytes]:
+    files, keys = ImageFiles(ImageSource(str(path)), places), []
+    for data in map(files.encoded, range(len(files))):
+        try:
+            keys.append(_key(content(data)))
+        except _UNREADABLE:
+            keys.append(_key(data))
+    return keys
+
+
+def _key(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]
 
 
 def _preview(data: bytes) -> bytes:

@@ -63,6 +63,15 @@ def test_a_jpeg_in_other_bytes_is_the_same_image(rows, own, change):
         own(rows)
 
 
+@pytest.mark.integration
+def test_processes_find_the_same_copies(rows, own, monkeypatch):
+    monkeypatch.setattr("multiceleba.sources.duplicates._MOST_FOR_THREADS", 0)
+    monkeypatch.setattr("multiceleba.sources.duplicates._FEWEST_PER_TASK", 7)
+    with_other_tags(rows["path"][TRAIN], rows["path"][TEST])
+    kept = own(rows, "--overlap", "drop").table["image_id"]
+    assert kept.tolist() == rows["path"].drop(TRAIN).tolist()
+
+
 def test_copies_within_a_split_are_no_leak(rows, own):
     shutil.copyfile(rows["path"][TRAIN], rows["path"][TRAIN + 1])
     assert len(own(rows).table) == 120

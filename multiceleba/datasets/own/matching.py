@@ -89,20 +89,21 @@ def _rules(
 ) -> Iterator[tuple[list[str], Pairs]]:
     """From strict to loose. In each, the path is the end of the file's, or the file's is the path's end."""
     depths = {path.count("/") + 1 for path in paths}
-    images = list(filter(_is_image, files))
+    images, names = list(filter(_is_image, files)), list(map(_name, paths))
     for spelt in _SPELLINGS:
         files = files if spelt is str else images
-        lacking = {spelt(_name(path)) for row, path in enumerate(paths) if not is_found(row)}
-        if lacking.isdisjoint(spelt(_name(file)) for file in files):  # Then no folder is worth trying.
+        lacking = {spelt(name) for row, name in enumerate(names) if not is_found(row)}
+        if lacking.isdisjoint(map(spelt, map(_name, files))):  # Then no folder is worth trying.
             continue
         keys, pairs = list(map(spelt, paths)), [(spelt(file), file) for file in files]
-        yield keys, pairs
         levels = {file.count("/") + 1 for file in files}
+        if levels & depths:
+            yield keys, pairs
         if max(levels) > min(depths):
             yield keys, [(end, file) for key, file in pairs for end in _ends(key, depths)]
-        for _ in range(max(depths) - min(levels)):
-            keys = [key[key.find("/") + 1 :] for key in keys]
-            yield keys, pairs
+        for cut in range(1, max(depths) - min(levels) + 1):
+            if levels & {max(depth - cut, 1) for depth in depths}:
+                yield [key.split("/", cut)[-1] for key in keys], pairs
 
 
 def _ends(path: str, depths: set[int]) -> list[str]:

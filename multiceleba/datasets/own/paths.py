@@ -43,15 +43,15 @@ class Paths:
 
     def find(self, request: BuildRequest, root: Path) -> FoundImages:
         """Even a build without images looks at those at hand, since a leak would raise its scores too."""
-        ids, are_needed = self.ids.tolist(), request.partial or not request.labels_only
-        tree, is_in_place = self._place(ids[:_FILES_TRIED], request, root)
-        if not (are_needed or request.source or len(tree.images(ids[:_FILES_TRIED]).index)):
+        tried, are_needed = self.ids.head(_FILES_TRIED).tolist(), request.partial or not request.labels_only
+        tree, is_in_place = self._place(tried, request, root)
+        if not (are_needed or request.source or len(tree.images(tried).index)):
             return tree.images([])
-        if (is_in_place or not self.shared) and len((exact := tree.images(ids)).index) == len(set(ids)):
+        ids = self.ids.drop_duplicates().sort_values().tolist()  # A disk is quickest one folder at a time.
+        if (is_in_place or not self.shared) and len((exact := tree.images(ids)).index) == len(ids):
             return exact
-        ids = list(dict.fromkeys(ids))
         paths = ids if is_in_place else [self.shared + image_id for image_id in ids]
-        files = _beside(ids, tree) if is_in_place else list(tree.walk())
+        files = _beside(ids, tree) if is_in_place else sorted(tree.walk())
         try:
             if not (matches := match(paths, files, str(tree))):
                 raise UserError(why_none(paths, files, str(tree)))
@@ -61,8 +61,8 @@ class Paths:
             matches = {}
         found = tree.images(matches.values())
         id_of = {file: ids[row] for row, file in matches.items()}
-        index = found.index.assign(**{PATH_COLUMN: found.index.index}).rename(index=id_of)
-        return replace(found, index=index)
+        index = found.index.assign(**{PATH_COLUMN: found.index.index})
+        return replace(found, index=index.set_axis([id_of[file] for file in index.index.tolist()]))
 
     def _place(self, tried: list[str], request: BuildRequest, root: Path) -> tuple[Tree, bool]:
         """Where to look, and whether that is the very folder that the ids were taken from."""
