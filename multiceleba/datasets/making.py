@@ -25,6 +25,8 @@ def make_benchmark(
     person: str | None = None,
     cut: Mapping[str, float | str | Iterable[float] | None] | str | None = None,
     unknown: str | Sequence[object] | None = None,
+    known: str | Sequence[object] | None = None,
+    drop_classless: bool = False,
     seed: int | None = None,
     guiding: float | str | Sequence[float] | None = None,
     fit: Fit | None = None,
@@ -48,10 +50,12 @@ def make_benchmark(
         source: Where the table's paths start from, or a copy of a published data set.
         folder: In place of a table, a folder with a subfolder for each class.
         image: The column of images, if it is not found by itself.
-        person: A column that says whom each image shows, if it is not named like `patient_id`.
+        person: A column that says whom each image shows, if it is not named like `patient_id`; or "none".
         cut: For a column of numbers, its edges (`{"age": [40, 60]}`), quantiles
             (`{"age": "q4"}`), or None to keep each value apart.
-        unknown: The spellings of an unknown label, in place of the usual ones.
+        unknown: Spellings of an unknown bias label, beside the usual ones.
+        known: Spellings that are real values, though they look unknown.
+        drop_classless: Leave out the rows whose class is empty.
         seed: For the splits that are made, and the draw for `guiding`.
         guiding: Subsample training to this guiding share, for all biases or for each.
         fit: How images become square.
@@ -76,7 +80,8 @@ def make_benchmark(
         benchmark=benchmark, biases=_listed(biases) or None, source=_path(source), mirror=mirror,
         labels_only=labels_only, partial=partial, ids=_path(ids), target=target, guiding=_listed(guiding),
         seed=seed, table=_path(table) if is_path else None, folder=_path(folder), image=image,
-        cut=_cuts(cut), unknown=_listed(unknown), in_memory=None if is_path else table,
+        cut=_cuts(cut), unknown=_listed(unknown), known=_listed(known), drop_classless=drop_classless,
+        in_memory=None if is_path else table,
         fit=fit, person=person, overlap=overlap, select_on_test=select_on_test, name=name, replace=replace,
     )  # fmt: skip
     return build_and_save(request, resolve_root(root)).record.name

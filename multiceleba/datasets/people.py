@@ -4,37 +4,34 @@ In doubt, two rows do: that hides no leak, and makes no interval too narrow.
 """
 
 import logging
+import re
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
-from itertools import product
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from multiceleba._util.errors import UserError, counted
-from multiceleba._util.names import as_number
+from multiceleba._util.names import as_number, fold
+from multiceleba.datasets.request import NO_PEOPLE
 
 log = logging.getLogger(__name__)
 FEWEST_PEOPLE = 5  # in the test split
-_WHO = ("person", "identity", "individual", "subject", "subj", "patient", "participant", "user")
-_SUFFIXES = (
-    "", "id", "ids", "uid", "uuid", "identifier", "no", "nr", "num", "number", "idx", "index", "code", "key",
-    "name",
-)  # fmt: skip
-PERSON_COLUMNS = frozenset(
-    [
-        "pid",
-        "ptid",
-        "patid",
-        "mrn",
-        "lesionid",
-        *map("".join, product(_WHO, _SUFFIXES)),
-        *(f"id{who}" for who in _WHO),
-    ]
+_FEWEST_IDS = 25  # Fewer could not fill a test split.
+_WHO = "person|identity|individual|subject|subj|patient|participant|user"
+_ID = "id|ids|uu?id|identifier|no|nr|num|number|key|name|hash"
+_MASKED = (
+    "anon|anonym(?:i[sz]ed|ous)|deid(?:entified)?|pseudo(?:nym(?:i[sz]ed)?)?|hashed|unique|orig(?:inal)?"
 )
-"""What a column of people may be called, folded."""
-_PERSON_FOLDER = r"(?i)(?:^|/)((?:patient|subject|participant|sub)[-_]?\d+)/"
+PERSON_COLUMN = re.compile(
+    f"(?:{_MASKED})?(?:(?:id)?(?:{_WHO})(?:{_ID}|idx|index|code)?|pid|ptid|patid|mrn|lesionid)(?:{_MASKED}|hash)?"
+)
+"""What a column of people is called, folded."""
+_MAYBE_PERSON_COLUMN = re.compile(f".*(?:{_ID}|{_WHO}|case|study|donor|speaker|slide|video|folder)s?")
+_CODE = re.compile(r"[^\W\d_]+[-_ ]?\d+")
+_PERSON_IN_PATH = r"(?i)(?:^|[/_-]){}[/_-]"
+_NUMBERED_PERSON = r"(?:patient|subject|participant|person|sub)[-_]?\d+"
 
 
 def people_of(columns: pd.DataFrame, ids: pd.Series, is_tested: pd.Series) -> pd.Series:
@@ -50,21 +47,34 @@ def people_of(columns: pd.DataFrame, ids: pd.Series, is_tested: pd.Series) -> pd
     if 0 < (tested := people[is_tested].nunique()) < FEWEST_PEOPLE:
         joined = " with ".join(columns.columns)
         raise UserError(
-            f"The column {joined} has {counted(tested, 'value')} in the test split, too few "
-            "people for the intervals to count. Rename the column, and they count images."
+            f"{joined} has {counted(tested, 'value')} in the test split, too few people for the "
+            f"intervals to count. With --person {NO_PEOPLE}, they count images."
         )
     return people
 
 
-def people_in_paths(ids: pd.Series) -> pd.Series | None:
-    """Some tables name the person only by a folder, such as CheXpert's `patient00001/`."""
-    if ids.head(1).str.extract(_PERSON_FOLDER)[0].hasnans:
-        return None
-    people = ids.str.extract(_PERSON_FOLDER)[0]
-    if people.hasnans:
-        return None
-    log.warning("No column names the people, so they are taken from folders such as %s.", people.iloc[0])
-    return people.str.lower()
+def people_in_paths(ids: pd.Series) -> pd.DataFrame:
+    """With no column, unless paths name the person, as in `patient00001/view1.jpg` or `sub-01_T1w.png`."""
+    naming = ids[ids.str.contains(_PERSON_IN_PATH.format(_NUMBERED_PERSON))]
+    if naming.empty:
+        return pd.DataFrame(index=ids.index)
+    people = naming.str.extract(_PERSON_IN_PATH.format(f"({_NUMBERED_PERSON})"))[0]
+    log.warning("People such as %s are taken from the paths, unless you pass --person none.", people.iloc[0])
+    return people.reindex(ids.index).to_frame("The person in the paths")
+
+
+def refuse_possible_people(columns: pd.DataFrame, num_classes: int) -> None:
+    """Many ids that repeat may be cases, which must stay in one split, or scanners, which must not."""
+    for name, column in columns.items():
+        ids = column.dropna().unique()
+        if not max(_FEWEST_IDS - 1, num_classes) < len(ids) < column.count():
+            continue
+        if _MAYBE_PERSON_COLUMN.fullmatch(fold(name)) or all(map(_CODE.fullmatch, ids)):
+            raise UserError(
+                f"Splits are to be made, and {name} may say whom each image shows: {len(ids):,} values such "
+                f"as {ids[0]} share its {column.count():,} rows. Pass --person '{name}' to keep each in one "
+                f"split, or --person {NO_PEOPLE} if no column names people."
+            )
 
 
 def first_linked_rows(keys: pd.DataFrame) -> np.ndarray:

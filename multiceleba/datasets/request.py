@@ -11,6 +11,7 @@ from multiceleba._util.errors import UserError
 from multiceleba._util.names import listed
 
 Overlap = Literal["drop", "keep"]
+NO_PEOPLE = "none"
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,16 @@ class BuildRequest:
     """Your own data: the column of images, if it is not found by itself."""
     cut: Annotated[tuple[str, ...], option("COLUMN=RULE ...", "at the median")] = ()
     """Your own data: cut numbers into bands, at edges (age=40,60) or quantiles (age=q4), or age=none."""
-    unknown: Annotated[str | None, option("A,B", "NA, unknown, ? and the like")] = None
-    """Your own data: how an unknown bias label is spelt, if not as an empty cell."""
+    unknown: Annotated[str | None, option("A,B")] = None
+    """Your own data: spellings of an unknown bias label, beside a blank, NA, unknown, ? and the like."""
+    known: Annotated[str | None, option("A,B")] = None
+    """Your own data: spellings that are real values though they look unknown, such as NA, None or -1."""
+    drop_classless: Flag = False
+    """Your own data: leave out the rows whose class is empty."""
     fit: Annotated[Literal["crop", "pad", "stretch"] | None, option(default="pad")] = None
     """Your own data: make images square by keeping the centre, adding borders, or stretching."""
     person: Annotated[str | None, option("COLUMN")] = None
-    """Your own data: a column that says whom each image shows, if not named like patient_id."""
+    """Your own data: a column that says whom each image shows, if not named like patient_id; or none."""
     overlap: Annotated[Overlap | None, option(default="refuse")] = None
     """Your own data: if a person or image is in two splits, drop it from the earlier one, or keep it."""
     select_on_test: Flag = False
@@ -77,6 +82,10 @@ class BuildRequest:
     def bias_names(self) -> list[str]:
         """Without the values of a request such as `gender,Young=1`."""
         return [part.partition("=")[0] for part in listed(self.biases or "")]
+
+    @property
+    def person_column(self) -> str | None:
+        return None if self.person == NO_PEOPLE else self.person
 
     def derived_name(self, *parts: str) -> str:
         """A name that differs whenever the draw does, such as `celeba-smiling-gender0-age1-0.953`."""

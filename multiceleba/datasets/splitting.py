@@ -11,9 +11,14 @@ from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, VAL
 from multiceleba.benchmark.subsample import hold_out
 from multiceleba.datasets import overlap
 from multiceleba.datasets.people import FEWEST_PEOPLE
+from multiceleba.datasets.request import NO_PEOPLE
 
 log = logging.getLogger(__name__)
 _SHARES = {TEST: 0.2, VAL: 0.1}
+
+
+def missing_splits(splits: np.ndarray, selects_on_test: bool) -> list[int]:
+    return [code for code in _SHARES if code not in splits and not (code == VAL and selects_on_test)]
 
 
 def with_every_split(
@@ -21,10 +26,7 @@ def with_every_split(
 ) -> pd.DataFrame:
     """Draw them from training, alike from each class and bias value, keeping each person in one split."""
     splits = table["split"].to_numpy(copy=True)
-    missing = [
-        code for code in _SHARES if code not in splits and not (code == VAL and record.selects_on_test)
-    ]
-    if not missing:
+    if not (missing := missing_splits(splits, record.selects_on_test)):
         return table
     train, left = np.flatnonzero(splits == TRAIN), 1.0
     labels = ["target", *(bias.column for bias in biases)]
@@ -41,7 +43,7 @@ def with_every_split(
         if code == TEST and "person" in table and len(set(units[drawn])) < FEWEST_PEOPLE:
             raise UserError(
                 f"The table shows only {table['person'].nunique():,} people, too few to draw a test split of "
-                f"{FEWEST_PEOPLE} from. Add more, or if their column holds something else, rename it."
+                f"{FEWEST_PEOPLE} from. Add more, or if they are no people, pass --person {NO_PEOPLE}."
             )
         splits[drawn], left = code, left - _SHARES[code]
     log.warning(
@@ -50,11 +52,7 @@ def with_every_split(
         counted(len(train), "row"),
         seed,
         ", ".join(label.name for label in (record.target, *biases)),
-        ", with each person in one split" if "person" in table else "",
+        ", with each person in one split" if "person" in table else ", with no people known",
         f"{np.count_nonzero(splits == TRAIN):,}",
     )
-    if "person" not in table:
-        log.warning(
-            "No people are known, so one may be in two splits. Name their column or folders with --person."
-        )
     return table.assign(split=splits)

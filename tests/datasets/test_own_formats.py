@@ -130,7 +130,8 @@ def test_hugging_face_data_sets_keep_their_images_order_and_class_numbers(rows):
 def test_a_dataframe_holds_images_and_each_stays_with_its_row(rows, as_cell):
     rows["target"] = rows["target"].mask(rows.index % 5 == 1)
     rows["boxes"] = [np.zeros((row % 3, 4)) for row in rows.index]
-    test = built(rows.assign(image=[as_cell(path) for path in rows["path"]])).split("test")
+    with_images = rows.assign(image=[as_cell(path) for path in rows["path"]])
+    test = built(with_images, drop_classless=True).split("test")
     expected = rows[rows["split"] == "test"].dropna()
     assert test.targets.tolist() == expected["target"].tolist()
     for row, path in enumerate(expected["path"]):
@@ -149,5 +150,7 @@ def test_a_level_of_folders_names_the_people(rows):
     for row, path in enumerate(rows["path"]):
         (folder := Path("sorted", f"class{row % 2}", f"case{row % 40}")).mkdir(parents=True, exist_ok=True)
         shutil.move(path, folder)
+    with pytest.raises(UserError, match="Pass --person 'subfolder'"):
+        built(folder="sorted")
     table = built(folder="sorted", person="case").table
     assert table.groupby(table["image_id"].str.split("/").str[1])["split"].nunique().tolist() == [1] * 40

@@ -28,24 +28,38 @@ def built(table, **options):
 
 
 @pytest.mark.parametrize(
-    ("written", "unknown", "codes"),
+    ("written", "stated", "codes"),
     [
-        (["F", "M", None, "NA", "Unknown", "?", "not recorded", " "], None, [0, 1] + [-1] * 6),
-        (["Mild", "None", "Severe"], None, [0, 1, 2]),
-        (["Lyon", "\N{FULLWIDTH LATIN CAPITAL LETTER L}yon", "Pau", "#VALUE!"], None, [0, 0, 1, -1]),
-        ([-1, 1], None, [0, 1]),
-        ([-1, 0, 1], None, [0, 1, 2]),
-        ([-1, 0, 1.0], [-1], [-1, 0, 1]),
-        ([-1, 1, 2, 6], None, [-1, 0, 1, 2]),
-        (["EU", "NA", None, "other"], "Other", [0, 1, -1, -1]),
+        (["F", "M", None, "NA", "Unknown", "?", "not recorded", " "], {}, [0, 1] + [-1] * 6),
+        (["Mild", "None", "Severe"], {"known": "none"}, [0, 1, 2]),
+        (["F", "None", "M", "?"], {"unknown": "None"}, [0, -1, 1, -1]),
+        (["Drain", "None"], {}, [0, 1]),
+        (["Lyon", "\N{FULLWIDTH LATIN CAPITAL LETTER L}yon", "Pau", "#VALUE!"], {}, [0, 0, 1, -1]),
+        ([-1, 1], {}, [0, 1]),
+        ([-1, 0, 1], {"known": [-1]}, [0, 1, 2]),
+        ([-1, 0, 1.0], {"unknown": [-1]}, [-1, 0, 1]),
+        ([-1, 1, 2, 6], {}, [-1, 0, 1, 2]),
+        ([-9, -1, 5], {"known": [-1, -9]}, [0, 1, 2]),
+        ([-2, -1, 5, 9], {}, [0, 1, 2, 3]),
+        (["EU", "NA", None, "other"], {"unknown": "Other", "known": "NA"}, [0, 1, -1, -1]),
     ],
 )
-def test_unknown_labels_are_read_and_reported(clinic, caplog, written, unknown, codes):
-    table = built(clinic.assign(x=written * (1200 // len(written))), biases="x", unknown=unknown).table
+def test_unknown_labels_are_read_and_reported(clinic, caplog, written, stated, codes):
+    table = built(clinic.assign(x=written * (1200 // len(written))), biases="x", **stated).table
     assert table["label:x"].tolist() == codes * (1200 // len(codes))
     lost = codes.count(-1) * 1200 // len(codes)
     assert (f"x is unknown in {lost} rows" in caplog.text) == bool(lost)
-    assert ("as a value" in caplog.text) == (codes == [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "written", [["None", "F", "M"], [-1, 0, 1], [9, 1, 2], [999, *range(40, 99)], [-99, 3, 80]]
+)
+def test_a_label_that_may_mean_unknown_is_never_guessed_at(clinic, written):
+    clinic["x"], mark = written * (1200 // len(written)), written[0]
+    with pytest.raises(UserError, match=f"Pass --known={mark} or --unknown={mark}"):
+        built(clinic, biases="x")
+    assert "label:x" not in built(clinic).table  # A later --biases x would count it as a value.
+    assert (built(clinic, unknown=[mark]).table["label:x"] == -1).equals(clinic["x"] == mark)
 
 
 def test_bands_are_those_of_pandas_with_quantiles_from_training(clinic, caplog):
@@ -89,14 +103,19 @@ def test_measurements_and_gaps_that_nobody_asked_for_leave_the_fingerprint_alone
     assert built(more, biases="drain", cut={"age": 50}).record.fingerprint != plain
 
 
-@pytest.mark.parametrize(("blank", "unknown"), [(None, None), ("NA", None), ("NA", "NA,?")])
-def test_rows_without_a_class_are_left_out(clinic, caplog, blank, unknown):
+@pytest.mark.parametrize(("blank", "cure"), [(None, "fill it in"), ("NA", "pass --known NA")])
+def test_rows_without_a_class_are_left_out_only_if_asked(clinic, blank, cure):
     is_blank = clinic.index % 7 == 3
     expected = built(clinic[~is_blank], biases="drain").table
     clinic["label"] = clinic["label"].astype(object).mask(is_blank, blank)
+    with pytest.raises(
+        UserError, match=f"in 171 of 1,200 rows, such as data row 4.*{cure}.*--drop-classless"
+    ):
+        built(clinic, biases="drain")
+    if blank:
+        assert built(clinic, known=blank).record.target.values == ("0", "1", "NA")
     clinic["split"] = np.where(is_blank, "unlabelled", "train")
-    pd.testing.assert_frame_equal(built(clinic, biases="drain", unknown=unknown).table, expected)
-    assert "with no label: 171 of 1,200 rows, such as data row 4" in caplog.text
+    pd.testing.assert_frame_equal(built(clinic, biases="drain", drop_classless=True).table, expected)
 
 
 def test_codes_are_not_cut_and_a_mostly_empty_measure_has_two_bands(clinic):
@@ -153,6 +172,35 @@ def test_a_flag_is_a_split_and_an_ordered_category_keeps_its_order(clinic):
     table = built(clinic.assign(band=bands, is_train=is_train), biases="band").table
     assert table["label:band"].tolist() == bands.cat.codes.tolist()
     assert (table["split"] != 2).tolist() == is_train.tolist()
+
+
+def splits_of_each(people, benchmark):
+    return benchmark.table["split"].groupby(people).nunique().max()
+
+
+@pytest.mark.parametrize("name", ["anon_patient_id", "Subject hash", "PatientID_deidentified"])
+def test_masked_ids_name_people_too(clinic, name):
+    assert splits_of_each(clinic["patient_id"], built(clinic.rename(columns={"patient_id": name}))) == 1
+
+
+@pytest.mark.parametrize("form", ["{}/{}.png", "scans/{}_{}.png", "chest-{}-{}.png"])
+def test_paths_name_people_even_if_some_do_not(clinic, form):
+    people = clinic.pop("patient_id").str.replace("P", "person").mask(clinic.index < 9, "other")
+    benchmark = built(clinic.assign(file=[form.format(who, row) for row, who in people.items()]))
+    assert splits_of_each(people[9:], benchmark) == 1
+    assert benchmark.table["person"].nunique() == 9 + people[9:].nunique()
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"), [("case_id", ""), ("donor", ""), ("StudyUID", "1.2."), ("x", "P")]
+)
+def test_no_split_is_drawn_across_ids_that_may_be_people(clinic, name, prefix):
+    clinic[name] = prefix + clinic.pop("patient_id").str[1:]
+    with pytest.raises(UserError, match=f"Pass --person '{name}' .* or --person none"):
+        built(clinic)
+    assert splits_of_each(clinic[name], built(clinic, person=name)) == 1
+    assert splits_of_each(clinic[name], built(clinic, person="none")) == 3
+    assert "person" not in built(clinic.assign(split=clinic.index % 3)).table
 
 
 def test_rows_without_a_person_are_people_of_their_own(clinic):

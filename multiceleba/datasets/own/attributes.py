@@ -33,11 +33,12 @@ def read_attributes(
         if not is_asked and (original in roles.people or not fold(original)):
             stored[KEPT_PREFIX + name] = raw[original]
             continue
-        column = unknown.without_unknown(raw[original], request.unknown)
+        column = unknown.without_unknown(raw[original], request.unknown, request.known)
         if is_asked:
             unknown.report(raw[original], column)
         attribute = None
         with nullcontext() if is_asked else suppress(UserError):
+            unknown.refuse_doubtful(column, request.known)
             if (rule := rules.get(original) or continuous.usual_cut(column)).lower() != continuous.NO_CUT:
                 numbers = continuous.numbers_in(column)
                 attribute, codes = continuous.cut(Attribute(name, original, (), cut=rule), numbers, splits)

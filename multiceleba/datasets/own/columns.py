@@ -9,7 +9,7 @@ import pandas as pd
 from multiceleba._util.errors import UserError, unknown_name
 from multiceleba._util.names import ID_COLUMNS, IMAGE_ENDING, fold
 from multiceleba.benchmark.splits import SPLIT_CODES
-from multiceleba.datasets.people import PERSON_COLUMNS
+from multiceleba.datasets.people import PERSON_COLUMN
 from multiceleba.datasets.request import BuildRequest
 
 _IMAGE_NAMES = (*ID_COLUMNS[:-3], "imageindex", "dicomid", "isicid", "md5hash", *ID_COLUMNS[-3:])
@@ -36,10 +36,14 @@ class Roles:
     people: list[str]
 
 
-def known_names(request: BuildRequest) -> set[str]:
-    """Those that tell a header from other lines, folded."""
-    named = map(fold, filter(None, [*request.bias_names, request.target, request.person, request.image]))
-    return {*_IMAGE_NAMES, *_SPLIT_NAMES, *_TARGET_NAMES, *PERSON_COLUMNS, *named}
+def is_known_name(request: BuildRequest, folded: str) -> bool:
+    """Such names tell a header from other lines."""
+    named = map(
+        fold, filter(None, [*request.bias_names, request.target, request.person_column, request.image])
+    )
+    return folded in {*_IMAGE_NAMES, *_SPLIT_NAMES, *_TARGET_NAMES, *named} or bool(
+        PERSON_COLUMN.fullmatch(folded)
+    )
 
 
 def find_roles(
@@ -57,8 +61,8 @@ def find_roles(
     if len(targets) > 1:
         raise UserError(f"In {origin}, the target could be {' or '.join(targets)}. Choose one with --target.")
     free.pop(fold(targets[0]), None)
-    people = [column for name, column in free.items() if name in PERSON_COLUMNS]
-    if request.person and (named := column_named(request.person, table)) not in people:
+    people = [column for name, column in free.items() if PERSON_COLUMN.fullmatch(name)]
+    if request.person_column and (named := column_named(request.person_column, table)) not in people:
         people.append(named)
     image = column_named(request.image, table) if request.image else _image(table, free, with_images, origin)
     return Roles(image, targets[0], _split(table, free, origin), biases, people)

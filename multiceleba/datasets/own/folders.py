@@ -35,6 +35,8 @@ def list_classes(tree: Tree, columns: Sequence[str]) -> pd.DataFrame:
         )
     classes = levels.iloc[:, 0]
     table["target"] = pd.Categorical(classes, ordered=True)  # Numbered as by torchvision's ImageFolder.
+    if levels.shape[1] > len(columns) + 1:  # They may be people, or a bias that nobody named.
+        table["subfolder"] = levels.iloc[:, len(columns) + 1]
     table[list(columns)] = levels.iloc[:, 1 : len(columns) + 1].to_numpy()
     if len(stray := table["path"][classes.isna()]):
         log.warning(

@@ -17,14 +17,15 @@ from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, split_codes
 from multiceleba.datasets.data_set import Contents, DataSet
 from multiceleba.datasets.own.arrow import Rows
 from multiceleba.datasets.own.attributes import read_attributes
-from multiceleba.datasets.own.columns import SPLIT_FLAGS, Roles, find_roles, known_names
+from multiceleba.datasets.own.columns import SPLIT_FLAGS, Roles, find_roles, is_known_name
 from multiceleba.datasets.own.folders import list_classes
 from multiceleba.datasets.own.formats import read_rows
 from multiceleba.datasets.own.labels import encode
 from multiceleba.datasets.own.paths import Paths
 from multiceleba.datasets.own.unknown import NO_VALUE, without_unknown
-from multiceleba.datasets.people import people_in_paths, people_of
-from multiceleba.datasets.request import BuildRequest
+from multiceleba.datasets.people import people_in_paths, people_of, refuse_possible_people
+from multiceleba.datasets.request import NO_PEOPLE, BuildRequest
+from multiceleba.datasets.splitting import missing_splits
 from multiceleba.sources.embedded import embedded_images
 from multiceleba.sources.images import FoundImages
 from multiceleba.sources.tree import Tree
@@ -39,13 +40,13 @@ def read(request: BuildRequest, root: Path) -> Contents:
     path = request.table or request.folder
     origin, name = str(path or "`table`"), request.name or _default_name(path, request, root)
     if request.folder:
-        levels = [*request.bias_names, *filter(None, [request.person])]
+        levels = [*request.bias_names, *filter(None, [request.person_column])]
         rows = Rows(list_classes(Tree.open(request.folder, root), levels), {})
     else:
-        rows = read_rows(path or request.in_memory, origin, known_names(request).__contains__)
+        rows = read_rows(path or request.in_memory, origin, partial(is_known_name, request))
     raw = _tidied(rows.table, origin)
     roles = find_roles(raw, rows.images, request, origin)
-    has_class = _has_class(raw, roles.target, request.unknown, origin)
+    has_class = _has_class(raw, roles.target, request, origin)
     splits = _splits(raw, roles.split, has_class, origin)
     ids, find_images = _images(raw[roles.image], splits, has_class, rows, request, root)
     raw, splits = raw[has_class], splits[has_class]
@@ -56,7 +57,7 @@ def read(request: BuildRequest, root: Path) -> Contents:
             "Keep one row for each."
         )
 
-    if (people := _people(raw, roles, ids, splits == TEST)) is not None:
+    if request.person != NO_PEOPLE and (people := _people(raw, roles, table, request)) is not None:
         table["person"] = people
     target, table["target"] = encode(raw[roles.target], roles.target)
     attributes, columns = read_attributes(raw, roles, splits.to_numpy(), request)
@@ -131,30 +132,42 @@ def _images(
     return paths.ids, partial(paths.find, request, root)
 
 
-def _people(raw: pd.DataFrame, roles: Roles, ids: pd.Series, is_tested: pd.Series) -> pd.Series | None:
-    if not roles.people:
-        return people_in_paths(ids)
-    named = pd.DataFrame({column: without_unknown(raw[column], None) for column in roles.people})
+def _people(raw: pd.DataFrame, roles: Roles, table: pd.DataFrame, request: BuildRequest) -> pd.Series | None:
+    ids, splits = table["image_id"], table["split"]
+    named = (
+        pd.DataFrame({c: without_unknown(raw[c]) for c in roles.people})
+        if roles.people
+        else people_in_paths(ids)
+    )
+    if named.empty:
+        if missing_splits(splits.to_numpy(), request.select_on_test):
+            others = raw.drop(columns=[roles.image, roles.target, *roles.biases])
+            refuse_possible_people(others, raw[roles.target].nunique())
+        return None
     if nameless := named.isna().all(axis="columns").sum():
         count = counted(nameless, "row")
-        log.warning("%s is unknown in %s. Each counts as a person of its own.", roles.people[0], count)
-    return people_of(named, ids, is_tested)
+        log.warning("%s is unknown in %s. Each counts as a person of its own.", named.columns[0], count)
+    return people_of(named, ids, splits == TEST)
 
 
-def _has_class(raw: pd.DataFrame, target: str, stated: str | None, origin: str) -> pd.Series:
+def _has_class(raw: pd.DataFrame, target: str, request: BuildRequest, origin: str) -> pd.Series:
     """A class may be called `unknown`, so only what programs write for an empty cell is none."""
     column = raw[target]
-    marks = NO_VALUE if stated is None else set(NO_VALUE).intersection(listed(stated))
-    is_empty = column.isna() | column.isin(marks)
+    is_empty = column.isna() | column.isin(set(NO_VALUE).difference(listed(request.known or "")))
     if is_empty.all():
         raise UserError(f"{target} is empty in every row of {origin}. Choose another --target.")
     if column[~is_empty].nunique() > (~is_empty).sum() / 2:
         raise UserError(f"{target} has another value in most rows. The target must be a column of classes.")
     if is_empty.any():
-        log.warning(
-            "Left out, with no %s: %s of %s, such as data row %d. If a blank means a class, fill it in.",
-            target, f"{is_empty.sum():,}", counted(len(raw), "row"), is_empty.argmax() + 1,
-        )  # fmt: skip
+        count = f"{is_empty.sum():,} of {counted(len(raw), 'row')}"
+        if not request.drop_classless:  # A blank often means "no finding", and pandas reads `None` as one.
+            marks = ",".join(column[is_empty].dropna().unique())
+            raise UserError(
+                f"{target} is {marks or 'empty'} in {count}, such as data row {is_empty.argmax() + 1}. If "
+                f"that means a class, {f'pass --known {marks}' if marks else 'fill it in'}. To leave those "
+                "rows out, pass --drop-classless."
+            )
+        log.info("Left out, with no %s: %s.", target, count)
     return ~is_empty
 
 
@@ -167,6 +180,8 @@ _OPTIONS = (
     "image",
     "cut",
     "unknown",
+    "known",
+    "drop_classless",
     "overlap",
     "select_on_test",
 )
