@@ -102,7 +102,7 @@ class FeatureCache:
         tensors, architecture = self._kept(
             "backbone.safetensors", read_model, lambda path: save_model(self._encoder, path)
         )
-        return {name: t for name, t in tensors.items() if name.startswith("backbone.")}, architecture
+        return {name: t for name, t in tensors.items() if not name.startswith("head.")}, architecture
 
     def _kept(self, name: str, read: Callable[[Path], T], write: Callable[[Path], None]) -> T:
         with suppress(UserError):

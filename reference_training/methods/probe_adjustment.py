@@ -1,7 +1,9 @@
 """Logit adjustment without bias labels: a probe of the untrained backbone stands in for them.
 
 The probe misses part of the shortcuts, so the right strength is not known beforehand. One backbone therefore
-trains a head for each of several strengths, and validation's classes choose among the heads.
+trains a head for each of several strengths, and validation's classes choose among the heads. Where the
+adjusted network finds its evidence in one small part of the images, it finishes its training on that part
+alone, which hides much of what the probe missed.
 """
 
 import copy
@@ -21,9 +23,14 @@ from reference_training.config.schema import Fraction, NonNegative, Positive
 from reference_training.data.split import Batch, Examples, Sampler, stream
 from reference_training.engine.method import Method, Stage
 from reference_training.networks.factories import is_pretrained
+from reference_training.parts.focus import box_around, is_narrow, sensitivity
+from reference_training.parts.linear_fit import level_classes
 from reference_training.parts.shortcut_probe import shortcut_log_priors
 
 log = logging.getLogger("multiceleba.train")
+
+_ZOOM_BATCHES, _ZOOM_BATCH = 8, 32
+_LEVELLING_IMAGES = 2048
 
 
 @dataclass
@@ -38,6 +45,8 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
     """1 draws a class's images equally. 0 draws each by the inverse of the probe's belief in its class."""
     probe_decay: Positive | None = None
     """More leaves the probe less of the true cue. None: 1, or 0.01 if the backbone is not pretrained."""
+    zoom_after: Annotated[float, Meta(ge=0, lt=1)] = 0.3
+    """After this share of the steps, the network may zoom in on its evidence. 0: never."""
 
     presets = {
         "paper": {"lr": 1e-3, "weight_decay": 0.01, "select": "last"},
@@ -46,6 +55,15 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
     }
     search = {"tempering": (0.2, 0.4, 0.6)}
     judged_by = "worst-class"
+
+    def restart(self) -> None:
+        self.model = self.context.new_model(**self.network | ({"windowed": True} if self.scouting else {}))
+        self.optimizer = self.context.new_optimizer(self.model)
+
+    @property
+    def scouting(self) -> int:
+        """The steps on whole images, before any zoom."""
+        return 0 if self.context.config.features else int(self.zoom_after * self.context.steps)
 
     def setup(self) -> None:
         self.heads = nn.ModuleList(copy.deepcopy(self.model.head) for _ in self.strengths)
@@ -59,16 +77,43 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
             self.data.num_classes,
             self.probe_decay or (1.0 if is_pretrained(self.context.config) else 0.01),
         )
-        yield Stage(self.sampler(), self.context.steps, selects=False)
+        yield from self.training_stages()
+        rows = self.unbiased_rows(_LEVELLING_IMAGES)
+        features = self.data.outputs(self.model, features=True, rows=rows)
+        for head in self.heads:  # A strength other than 1 tilts it towards some class.
+            level_classes(head, features, self.data.targets[rows])
         # Any other rule of selection is shown every head, and chooses for itself.
         for place in [self.choose()] if self.context.config.select == "last" else range(len(self.heads)):
             self.model.head.load_state_dict(self.heads[place].state_dict())
             self.log("strength", self.strengths[place])
             yield Stage(self.sampler(), steps=0)
 
+    def training_stages(self) -> Iterator[Stage]:
+        rest = Stage(self.sampler(), self.context.steps - self.scouting, selects=False)
+        if self.scouting:
+            yield Stage(self.sampler(), self.scouting, selects=False)
+        if self.scouting and (box := self.evidence()) is not None:
+            networks = nn.ModuleList([self.model, self.heads])
+            unzoomed, to_beat = copy.deepcopy(networks.state_dict()), max(self.scores()) - self.tolerance
+            self.model.window.box.copy_(box)
+            log.info("Zooming in on %s.", self.model.window.described())
+            yield rest
+            if max(self.scores()) >= to_beat:
+                return
+            log.info("Validation is worse with the zoom. Going back to whole images.")
+            networks.load_state_dict(unzoomed)
+        yield rest
+
     def sampler(self) -> Sampler:
-        weights = class_balanced(self.data).cpu().numpy() * self.beliefs() ** (self.tempering - 1)
-        return stream(weights, self.context.config.batch_size)
+        return stream(self.draw_weights(self.tempering), self.context.config.batch_size)
+
+    def draw_weights(self, tempering: float) -> np.ndarray:
+        return class_balanced(self.data).cpu().numpy() * self.beliefs() ** (tempering - 1)
+
+    def unbiased_rows(self, count: int) -> np.ndarray:
+        """A draw in which the probe says nothing about the class."""
+        draws = stream(self.draw_weights(tempering=0), count, replace=True)
+        return next(draws(np.random.default_rng(self.context.config.seed)))
 
     def loss(self, batch: Batch) -> Tensor:
         features, log_priors = self.model.features(batch.images), self.log_priors[batch.rows]
@@ -79,13 +124,28 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
         ]
         return torch.stack(losses).mean()
 
+    def evidence(self) -> Tensor | None:
+        def logits_of(images: Tensor) -> Tensor:
+            features = self.model.features(images)
+            return torch.stack([head(features) for head in self.heads]).mean(dim=0)
+
+        rows = self.unbiased_rows(_ZOOM_BATCHES * _ZOOM_BATCH).reshape(_ZOOM_BATCHES, -1)
+        self.model.eval()
+        box = box_around(sensitivity(logits_of, (self.data.batch(part, 0) for part in rows)))
+        self.model.train()
+        return box if is_narrow(box) else None
+
     @torch.no_grad()
-    def choose(self) -> int:
-        """A near tie goes to the stronger head, since validation may share the bias and reward it."""
+    def scores(self) -> list[float]:
+        """Each head's accuracy on validation, averaged over classes."""
         val = self.context.val
         features = val.outputs(self.model, features=True)
         hits = torch.stack([head(features).argmax(dim=1) == val.targets for head in self.heads])
-        scores = (100 * hits.float() @ class_balanced(val)).tolist()
+        return (100 * hits.float() @ class_balanced(val)).tolist()
+
+    def choose(self) -> int:
+        """A near tie goes to the stronger head, since validation may share the bias and reward it."""
+        scores = self.scores()
         near_best = [place for place, score in enumerate(scores) if score >= max(scores) - self.tolerance]
         chosen = max(near_best, key=self.strengths.__getitem__)
         tried = ", ".join(f"{s:g}: {score:.1f}" for s, score in zip(self.strengths, scores, strict=True))

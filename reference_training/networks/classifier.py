@@ -27,6 +27,7 @@ from reference_training.networks.factories import Request, factory_of, make_back
 from reference_training.networks.pooling import grid_width, on_grid
 from reference_training.networks.tensor_files import read_record, read_tensors, write_tensors
 from reference_training.networks.weights import load_weights
+from reference_training.networks.window import Window
 
 FORMAT_VERSION = 2
 
@@ -45,6 +46,8 @@ class Architecture:
     """Backbones side by side."""
     grid: int = 0
     """As in `Config`."""
+    windowed: bool = False
+    """The backbone sees only a box of the image, which is stored with the weights."""
     standardised: bool = False
     """Its head was trained on cached features, and expects them standardised."""
     adapter: int | None = None
@@ -84,6 +87,8 @@ class Classifier(nn.Module):
         self.backbone: nn.Module = SideBySide(backbones) if len(made) > 1 else backbones[0]
         self.width: int = encoders * adapter if adapter else sum(widths)
         """The number of features."""
+        if architecture.windowed:
+            self.window = Window()
         if architecture.standardised:
             self.standardise = Standardise(widths[0])
         if adapter:
@@ -108,6 +113,8 @@ class Classifier(nn.Module):
         return torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
+        if self.architecture.windowed:
+            images = self.window(images)
         if self._renormalises:
             images = images * self.scale + self.shift
         if self._input_scale != 1:
@@ -135,6 +142,8 @@ class Classifier(nn.Module):
     def load_backbone(self, path: Path) -> None:
         for backbone in self.backbones():
             load_weights(backbone, path, self.architecture.model)
+        if self.architecture.windowed:
+            self.window.box.copy_(read_tensors(path)[0].get("window.box", self.window.box))
 
     def backbones(self) -> list[nn.Module]:
         return list(self.backbone) if isinstance(self.backbone, SideBySide) else [self.backbone]

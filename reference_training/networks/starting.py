@@ -10,7 +10,7 @@ from reference_training.networks.factories import factory_of, is_pretrained
 
 
 def starting_architecture(config: Config, inputs: Preprocessing, num_classes: int) -> Architecture:
-    """Weights from an earlier run go on getting the normalisation that they were trained with."""
+    """Weights from an earlier run go on getting the normalisation and window that they were trained with."""
     earlier = described_model(Path(config.weights)) if config.weights else None
     return Architecture(
         config.model,
@@ -20,6 +20,7 @@ def starting_architecture(config: Config, inputs: Preprocessing, num_classes: in
         input_scale=config.input_scale,
         normalisation=earlier.normalisation if earlier else None,
         grid=config.grid,
+        windowed=earlier.windowed if earlier else False,
     )
 
 

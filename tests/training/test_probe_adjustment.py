@@ -12,6 +12,7 @@ from multiceleba import UserError
 from reference_training import Method, methods, train
 from reference_training.engine.context import Context
 from reference_training.methods.probe_adjustment import ProbeAdjustment
+from reference_training.parts.linear_fit import level_classes
 from reference_training.parts.shortcut_probe import fitted_logits, shortcut_log_priors
 from tests.training.rig import PLAIN_SGD, close
 
@@ -52,8 +53,21 @@ def test_the_probe_cannot_learn_images_by_heart():
     assert (priors.argmax(dim=1) == torch.arange(300) % 2).float().mean() < 0.6
 
 
+def test_levelling_gives_the_intercepts_of_a_balanced_logistic_regression():
+    rng = np.random.default_rng(0)
+    y = rng.choice(3, 200, p=[0.7, 0.2, 0.1])
+    x = rng.normal(size=(200, 3)) + np.eye(3)[y]
+    theirs = LogisticRegression(class_weight="balanced", tol=1e-8).fit(x, y)
+    layer = torch.nn.Linear(3, 3).double()
+    layer.load_state_dict({"weight": torch.tensor(theirs.coef_), "bias": torch.tensor([2.0, -1, 0])})
+    level_classes(layer, torch.tensor(x), torch.tensor(y))
+    close(layer(torch.tensor(x)).softmax(dim=1), theirs.predict_proba(x), 1e-4)
+
+
 def test_draws_and_offsets_together_cancel_the_prior_by_each_heads_strength(rig):
-    method = rig.start(ProbeAdjustment, [0, 0, 1], x=np.zeros((3, 2)), strengths=(1, 2), tempering=0.5)
+    method = rig.start(
+        ProbeAdjustment, [0, 0, 1], x=np.zeros((3, 2)), strengths=(1, 2), tempering=0.5, zoom_after=0
+    )
     method.log_priors = torch.tensor([[0.8, 0.2], [0.2, 0.8], [0.2, 0.8]]).log()
     for head in method.heads:
         head.bias.data.zero_()
@@ -67,7 +81,9 @@ def test_draws_and_offsets_together_cancel_the_prior_by_each_heads_strength(rig)
 def test_the_strongest_head_near_the_best_mean_over_classes_is_chosen(rig, tolerance, wanted):
     y = [0, 0, 0, 0, 1]
     val = {"y": y, "biases": [y], "x": np.arange(5.0)[:, None]}
-    method = rig.start(ProbeAdjustment, **val, val=val, strengths=(3, 1, 2), tolerance=tolerance)
+    method = rig.start(
+        ProbeAdjustment, **val, val=val, strengths=(3, 1, 2), tolerance=tolerance, zoom_after=0
+    )
     for head, threshold in zip(method.heads, (9, 3.5, 2.5), strict=True):  # They score 50, 100 and 87.5.
         head.load_state_dict({"weight": torch.tensor([[0.0], [1]]), "bias": torch.tensor([threshold, 0.0])})
     assert method.strengths[method.choose()] == wanted
@@ -77,8 +93,8 @@ def test_it_beats_erm_on_two_planted_biases_and_shows_the_images_that_conflict(r
     data, val, test = planted(3000, 0.95, 0), planted(500, 0.6, 1), planted(4000, 0.5, 2)
     conflicts = sum(bias != test["y"] for bias in test["biases"])
     accuracy = {}
-    for kind in (Method, ProbeAdjustment):
-        method = started(rig, kind, data, val, steps=200, batch_size=128, select="last")
+    for kind, own in ((Method, {}), (ProbeAdjustment, {"zoom_after": 0})):
+        method = started(rig, kind, data, val, steps=200, batch_size=128, select="last", **own)
         for stage in method.stages():
             rig.train(method, rig.drawn(stage.sampler, stage.steps))
         hits = method.model(torch.tensor(test["x"]).float()).argmax(dim=1).numpy() == test["y"]
@@ -94,7 +110,9 @@ def test_it_beats_erm_on_two_planted_biases_and_shows_the_images_that_conflict(r
 
 @pytest.mark.parametrize(("select", "offered"), [("last", 1), ("worst", 5)])
 def test_another_rule_of_selection_is_shown_every_head(rig, select, offered):
-    method = started(rig, ProbeAdjustment, planted(60, 0.8, 0), planted(60, 0.5, 1), select=select)
+    method = started(
+        rig, ProbeAdjustment, planted(60, 0.8, 0), planted(60, 0.5, 1), select=select, zoom_after=0
+    )
     assert sum(stage.selects for stage in method.stages()) == offered
 
 
