@@ -2,8 +2,8 @@
 
 The probe misses part of the shortcuts, so the right strength is not known beforehand. One backbone therefore
 trains a head for each of several strengths, and validation's classes choose among the heads. Where the
-adjusted network finds its evidence in one small part of the images, it finishes its training on that part
-alone, which hides much of what the probe missed.
+adjusted network finds its evidence in one small part of the images, it starts again on that part alone,
+which hides much of what the probe missed.
 """
 
 import copy
@@ -31,13 +31,14 @@ log = logging.getLogger("multiceleba.train")
 
 _ZOOM_BATCHES, _ZOOM_BATCH = 8, 32
 _LEVELLING_IMAGES = 2048
+_QUICK = {"lr": 7e-4, "batch_size": 80, "steps": 300, "averaging": 0.95}
 
 
 @dataclass
 class ProbeAdjustment(Method, name="probe-adjustment"):
     """Settings of probe-adjustment."""
 
-    strengths: Annotated[tuple[NonNegative, ...], Meta(min_length=1)] = (0.75, 1.0, 1.25, 1.5, 1.75)
+    strengths: Annotated[tuple[NonNegative, ...], Meta(min_length=1)] = (0.75, 1.0, 1.5, 2.0, 2.5)
     """A head is trained for each. 1 cancels exactly what the probe sees, and 0 nothing."""
     tolerance: NonNegative = 1.0
     """The strongest head is kept whose mean accuracy over classes is within these points of the best."""
@@ -50,7 +51,7 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
 
     presets = {
         "paper": {"lr": 1e-3, "weight_decay": 0.01, "select": "last"},
-        "quick": {"lr": 7e-4, "frozen": 0.015, "crop_area": 0.5, "shift": 0, "select": "last"},
+        "quick": _QUICK | {"frozen": 0.015, "crop_area": 0.8, "shift": 0, "select": "last"},
         "features": {"lr": 0.015, "weight_decay": 0.006, "select": "last"},  # A head has a fifth of the loss.
     }
     search = {"tempering": (0.2, 0.4, 0.6)}
@@ -93,15 +94,16 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
         if self.scouting:
             yield Stage(self.sampler(), self.scouting, selects=False)
         if self.scouting and (box := self.evidence()) is not None:
-            networks = nn.ModuleList([self.model, self.heads])
-            unzoomed, to_beat = copy.deepcopy(networks.state_dict()), max(self.scores()) - self.tolerance
+            unzoomed, to_beat = (self.model, self.heads, self.optimizer), max(self.scores()) - self.tolerance
+            self.restart()
+            self.setup()
             self.model.window.box.copy_(box)
             log.info("Zooming in on %s.", self.model.window.described())
             yield rest
             if max(self.scores()) >= to_beat:
                 return
             log.info("Validation is worse with the zoom. Going back to whole images.")
-            networks.load_state_dict(unzoomed)
+            self.model, self.heads, self.optimizer = unzoomed
         yield rest
 
     def sampler(self) -> Sampler:
@@ -131,8 +133,10 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
 
         rows = self.unbiased_rows(_ZOOM_BATCHES * _ZOOM_BATCH).reshape(_ZOOM_BATCHES, -1)
         self.model.eval()
-        box = box_around(sensitivity(logits_of, (self.data.batch(part, 0) for part in rows)))
+        found = sensitivity(logits_of, (self.data.batch(part, 0) for part in rows))
         self.model.train()
+        # Mirror images have their evidence on the other side.
+        box = box_around(found + found.flip(1) if self.context.config.flip else found)
         return box if is_narrow(box) else None
 
     @torch.no_grad()
