@@ -30,6 +30,7 @@ from reference_training.parts.shortcut_probe import shortcut_log_priors
 log = logging.getLogger("multiceleba.train")
 
 _ZOOM_BATCHES, _ZOOM_BATCH = 8, 32
+_ZOOM_BOOST = 1.5  # The probe's errors then lie out of the network's sight, and dilute the adjustment.
 _LEVELLING_IMAGES = 2048
 _QUICK = {"lr": 7e-4, "batch_size": 80, "steps": 300, "averaging": 0.95}
 
@@ -38,8 +39,8 @@ _QUICK = {"lr": 7e-4, "batch_size": 80, "steps": 300, "averaging": 0.95}
 class ProbeAdjustment(Method, name="probe-adjustment"):
     """Settings of probe-adjustment."""
 
-    strengths: Annotated[tuple[NonNegative, ...], Meta(min_length=1)] = (0.75, 1.0, 1.5, 2.0, 2.5)
-    """A head is trained for each. 1 cancels exactly what the probe sees, and 0 nothing."""
+    strengths: Annotated[tuple[NonNegative, ...], Meta(min_length=1)] = (0.75, 1.0, 1.25, 1.5, 1.75)
+    """A head is trained for each. 1 cancels what the probe sees, and 0 nothing. A zoom adds a half to them."""
     tolerance: NonNegative = 1.0
     """The strongest head is kept whose mean accuracy over classes is within these points of the best."""
     tempering: Fraction = 0.4
@@ -67,6 +68,7 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
         return 0 if self.context.config.features else int(self.zoom_after * self.context.steps)
 
     def setup(self) -> None:
+        self.applied = list(self.strengths)
         self.heads = nn.ModuleList(copy.deepcopy(self.model.head) for _ in self.strengths)
         self.optimizer.add_param_group({"params": self.heads.parameters()})
 
@@ -86,7 +88,7 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
         # Any other rule of selection is shown every head, and chooses for itself.
         for place in [self.choose()] if self.context.config.select == "last" else range(len(self.heads)):
             self.model.head.load_state_dict(self.heads[place].state_dict())
-            self.log("strength", self.strengths[place])
+            self.log("strength", self.applied[place])
             yield Stage(self.sampler(), steps=0)
 
     def training_stages(self) -> Iterator[Stage]:
@@ -94,16 +96,18 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
         if self.scouting:
             yield Stage(self.sampler(), self.scouting, selects=False)
         if self.scouting and (box := self.evidence()) is not None:
-            unzoomed, to_beat = (self.model, self.heads, self.optimizer), max(self.scores()) - self.tolerance
+            unzoomed = self.model, self.heads, self.optimizer, self.applied
+            to_beat = max(self.scores()) - self.tolerance
             self.restart()
             self.setup()
             self.model.window.box.copy_(box)
+            self.applied = [_ZOOM_BOOST * strength for strength in self.strengths]
             log.info("Zooming in on %s.", self.model.window.described())
             yield rest
             if max(self.scores()) >= to_beat:
                 return
             log.info("Validation is worse with the zoom. Going back to whole images.")
-            self.model, self.heads, self.optimizer = unzoomed
+            self.model, self.heads, self.optimizer, self.applied = unzoomed
         yield rest
 
     def sampler(self) -> Sampler:
@@ -122,7 +126,7 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
         losses = [
             # The draws have cancelled 1 - tempering of the prior already.
             F.cross_entropy(head(features) + (strength - 1 + self.tempering) * log_priors, batch.targets)
-            for head, strength in zip(self.heads, self.strengths, strict=True)
+            for head, strength in zip(self.heads, self.applied, strict=True)
         ]
         return torch.stack(losses).mean()
 
@@ -152,8 +156,8 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
         scores = self.scores()
         near_best = [place for place, score in enumerate(scores) if score >= max(scores) - self.tolerance]
         chosen = max(near_best, key=self.strengths.__getitem__)
-        tried = ", ".join(f"{s:g}: {score:.1f}" for s, score in zip(self.strengths, scores, strict=True))
-        log.info("Keeping strength %g. Validation's mean over classes: %s.", self.strengths[chosen], tried)
+        tried = ", ".join(f"{s:g}: {score:.1f}" for s, score in zip(self.applied, scores, strict=True))
+        log.info("Keeping strength %g. Validation's mean over classes: %s.", self.applied[chosen], tried)
         return chosen
 
     def beliefs(self) -> np.ndarray:
