@@ -40,7 +40,7 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
     """Settings of probe-adjustment."""
 
     strengths: Annotated[tuple[NonNegative, ...], Meta(min_length=1)] = (0.75, 1.0, 1.25, 1.5, 1.75)
-    """A head is trained for each. 1 cancels what the probe sees, and 0 nothing. A zoom adds a half to them."""
+    """Each has a head. 1 cancels what the probe sees, and 0 nothing. A zoom raises them by half."""
     tolerance: NonNegative = 1.0
     """The strongest head is kept whose mean accuracy over classes is within these points of the best."""
     tempering: Fraction = 0.4

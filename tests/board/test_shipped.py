@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.leaderboards import BUILT_WITH
 from multiceleba import MultiCelebA, UserError
 from multiceleba.board import folders
 from multiceleba.board.folders import SHIPPED, entries_in
@@ -74,10 +75,9 @@ def test_one_run_given_twice_is_refused_but_two_that_agree_are_not(evaluate, toy
         MultiCelebA(toy_root, "test", benchmark="toy").evaluate("a.csv", "b.csv", "copy.csv")
 
 
-@pytest.mark.parametrize("options", [[], ["--select-on-test"]])
-def test_the_shipped_digit_entries_pass_the_check(real_data, cli, options):
-    cli("build", "--benchmark", "multi-color-mnist", "--source", real_data, "--labels-only", *options)
-    name = "multi-color-mnist" + "-on-test" * len(options)
+@pytest.mark.parametrize("name", ["multi-color-mnist", "multi-color-mnist-on-test", "bar"])
+def test_the_shipped_entries_of_other_data_sets_pass_the_check(real_data, cli, name):
+    cli("build", "--source", real_data, "--labels-only", "--benchmark", *BUILT_WITH[name])
     assert cli("leaderboard", "check", "--benchmark", name).count(" ok ") == len(entries_in(SHIPPED / name))
 
 

@@ -1,5 +1,7 @@
 """Finding where a network's evidence lies, and networks that see only that part."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch import nn
 from multiceleba import MultiCelebA, make_benchmark
 from reference_training import load_features, load_model, train
 from reference_training.data.split import Batch
+from reference_training.engine import checkpoint, loop
 from reference_training.methods.probe_adjustment import ProbeAdjustment
 from reference_training.networks.window import Window
 from reference_training.parts.focus import box_around, is_narrow, sensitivity
@@ -79,8 +82,24 @@ def test_a_run_zooms_in_on_a_planted_spot_and_its_window_stays_with_its_weights(
 
 
 @pytest.mark.usefixtures("quick_reports")
-def test_a_zoom_that_loses_the_evidence_is_undone(spot_root, monkeypatch):
+def test_a_zoom_that_loses_the_evidence_is_undone_even_by_a_run_that_is_killed_in_each_stage(
+    spot_root, monkeypatch
+):
     monkeypatch.setattr(ProbeAdjustment, "evidence", lambda _: torch.tensor([[0.6, 0.0], [0.9, 0.3]]))
-    run = train("recommended-unlabelled", "quick", root=spot_root, **SETTINGS)
+    options = SETTINGS | {"root": spot_root, "eval_every": 20}
+    run = train("recommended-unlabelled", "quick", out="unbroken", **options)
     assert load_model(run.folder).window.box.tolist() == [[0, 0], [1, 1]]
     assert run.test["accuracy"] > 90
+
+    def save_and_die(path, state, progress, save=checkpoint.save):
+        save(path, state, progress)
+        if progress.step == 20:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "save", save_and_die)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            train("recommended-unlabelled", "quick", out="resumed", **options)
+    train("recommended-unlabelled", "quick", out="resumed", **options)
+    assert Path("resumed/model.safetensors").read_bytes() == Path("unbroken/model.safetensors").read_bytes()
