@@ -53,7 +53,7 @@ def make_benchmark(
         person: A column that says whom each image shows, if it is not named like `patient_id`; or "none".
         cut: For a column of numbers, its edges (`{"age": [40, 60]}`), quantiles
             (`{"age": "q4"}`), or None to keep each value apart.
-        unknown: Spellings of an unknown bias label, beside the usual ones.
+        unknown: Spellings of an unknown bias label, beside the usual ones. `"sex=9"` is for one column.
         known: Spellings that are real values, though they look unknown.
         drop_classless: Leave out the rows whose class is empty.
         seed: For the splits that are made, and the draw for `guiding`.

@@ -53,12 +53,14 @@ def people_of(columns: pd.DataFrame, ids: pd.Series, is_tested: pd.Series) -> pd
     return people
 
 
-def people_in_paths(ids: pd.Series) -> pd.DataFrame:
+def people_in_paths(ids: pd.Series, classes: pd.Series) -> pd.DataFrame:
     """With no column, unless paths name the person, as in `patient00001/view1.jpg` or `sub-01_T1w.png`."""
     naming = ids[ids.str.contains(_PERSON_IN_PATH.format(_NUMBERED_PERSON))]
     if naming.empty:
         return pd.DataFrame(index=ids.index)
     people = naming.str.extract(_PERSON_IN_PATH.format(f"({_NUMBERED_PERSON})"))[0]
+    if people.groupby(classes, observed=True).nunique().max() == 1:
+        return pd.DataFrame(index=ids.index)  # They are the classes, which every split needs.
     log.warning("People such as %s are taken from the paths, unless you pass --person none.", people.iloc[0])
     return people.reindex(ids.index).to_frame("The person in the paths")
 

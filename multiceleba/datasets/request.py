@@ -45,7 +45,7 @@ class BuildRequest:
     cut: Annotated[tuple[str, ...], option("COLUMN=RULE ...", "at the median")] = ()
     """Your own data: cut numbers into bands, at edges (age=40,60) or quantiles (age=q4), or age=none."""
     unknown: Annotated[str | None, option("A,B")] = None
-    """Your own data: spellings of an unknown bias label, beside a blank, NA, unknown, ? and the like."""
+    """Your own data: spellings of an unknown bias label, beside a blank, NA or ?. For one column: sex=9."""
     known: Annotated[str | None, option("A,B")] = None
     """Your own data: spellings that are real values though they look unknown, such as NA, None or -1."""
     drop_classless: Flag = False

@@ -56,10 +56,19 @@ def test_unknown_labels_are_read_and_reported(clinic, caplog, written, stated, c
 )
 def test_a_label_that_may_mean_unknown_is_never_guessed_at(clinic, written):
     clinic["x"], mark = written * (1200 // len(written)), written[0]
-    with pytest.raises(UserError, match=f"Pass --known={mark} or --unknown={mark}"):
+    with pytest.raises(UserError, match=f"Pass --known x={mark} or --unknown x={mark}"):
         built(clinic, biases="x")
     assert "label:x" not in built(clinic).table  # A later --biases x would count it as a value.
     assert (built(clinic, unknown=[mark]).table["label:x"] == -1).equals(clinic["x"] == mark)
+
+
+def test_the_cure_for_one_column_leaves_the_others_alone(clinic):
+    clinic = clinic.assign(male=[-1, 1] * 600, grade=["-1,0", "0,0", "1,0"] * 400)
+    with pytest.raises(UserError, match=r"--unknown grade=-1\.0"):
+        built(clinic, biases="male,grade")
+    table = built(clinic, biases="male,grade", unknown="Grade=-1.0").table
+    assert table["label:male"].tolist() == [0, 1] * 600
+    assert table["label:grade"].tolist() == [-1, 0, 1] * 400
 
 
 def test_bands_are_those_of_pandas_with_quantiles_from_training(clinic, caplog):
@@ -201,6 +210,23 @@ def test_no_split_is_drawn_across_ids_that_may_be_people(clinic, name, prefix):
     assert splits_of_each(clinic[name], built(clinic, person=name)) == 1
     assert splits_of_each(clinic[name], built(clinic, person="none")) == 3
     assert "person" not in built(clinic.assign(split=clinic.index % 3)).table
+
+
+def test_people_in_paths_who_are_the_classes_are_in_every_split():
+    faces = pd.DataFrame({"file": [f"person{n % 30}/{n}.png" for n in range(600)]})
+    table = built(faces.assign(label=faces.index % 30)).table
+    assert (table.groupby("target")["split"].nunique() == 3).all()
+
+
+def test_a_stray_person_in_the_paths_does_not_settle_who_the_others_are(clinic):
+    clinic.loc[:5, "file"] = [f"sub-{n}_copy.png" for n in range(6)]
+    with pytest.raises(UserError, match="Pass --person 'case_id'"):
+        built(clinic.rename(columns={"patient_id": "case_id"}))
+
+
+def test_a_column_that_holds_no_people_is_an_attribute_like_any_other(clinic):
+    paintings = clinic.drop(columns="patient_id").assign(subject=["sea", "town", "wood"] * 400)
+    assert built(paintings, person="none").grouping("subject").biases[0].values == ("sea", "town", "wood")
 
 
 def test_rows_without_a_person_are_people_of_their_own(clinic):

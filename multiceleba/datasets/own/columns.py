@@ -10,7 +10,7 @@ from multiceleba._util.errors import UserError, unknown_name
 from multiceleba._util.names import ID_COLUMNS, IMAGE_ENDING, fold
 from multiceleba.benchmark.splits import SPLIT_CODES
 from multiceleba.datasets.people import PERSON_COLUMN
-from multiceleba.datasets.request import BuildRequest
+from multiceleba.datasets.request import NO_PEOPLE, BuildRequest
 
 _IMAGE_NAMES = (*ID_COLUMNS[:-3], "imageindex", "dicomid", "isicid", "md5hash", *ID_COLUMNS[-3:])
 SPLIT_FLAGS = {
@@ -61,7 +61,8 @@ def find_roles(
     if len(targets) > 1:
         raise UserError(f"In {origin}, the target could be {' or '.join(targets)}. Choose one with --target.")
     free.pop(fold(targets[0]), None)
-    people = [column for name, column in free.items() if PERSON_COLUMN.fullmatch(name)]
+    has_people = request.person != NO_PEOPLE
+    people = [column for name, column in free.items() if has_people and PERSON_COLUMN.fullmatch(name)]
     if request.person_column and (named := column_named(request.person_column, table)) not in people:
         people.append(named)
     image = column_named(request.image, table) if request.image else _image(table, free, with_images, origin)

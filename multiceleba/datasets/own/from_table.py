@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from multiceleba._util.errors import UserError, counted
-from multiceleba._util.names import fold, listed
+from multiceleba._util.names import fold
 from multiceleba.benchmark import store
 from multiceleba.benchmark.record import Preprocessing, Provenance
 from multiceleba.benchmark.splits import SPLITS, TEST, TRAIN, split_codes
@@ -22,7 +22,7 @@ from multiceleba.datasets.own.folders import list_classes
 from multiceleba.datasets.own.formats import read_rows
 from multiceleba.datasets.own.labels import encode
 from multiceleba.datasets.own.paths import Paths
-from multiceleba.datasets.own.unknown import NO_VALUE, without_unknown
+from multiceleba.datasets.own.unknown import NO_VALUE, listed_for, without_unknown
 from multiceleba.datasets.people import people_in_paths, people_of, refuse_possible_people
 from multiceleba.datasets.request import NO_PEOPLE, BuildRequest
 from multiceleba.datasets.splitting import missing_splits
@@ -137,12 +137,13 @@ def _people(raw: pd.DataFrame, roles: Roles, table: pd.DataFrame, request: Build
     named = (
         pd.DataFrame({c: without_unknown(raw[c]) for c in roles.people})
         if roles.people
-        else people_in_paths(ids)
+        else people_in_paths(ids, raw[roles.target])
     )
+    may_lack_people = not roles.people and (named.empty or named.isna().any(axis=None))
+    if may_lack_people and missing_splits(splits.to_numpy(), request.select_on_test):
+        others = raw.drop(columns=[roles.image, roles.target, *roles.biases])
+        refuse_possible_people(others, raw[roles.target].nunique())
     if named.empty:
-        if missing_splits(splits.to_numpy(), request.select_on_test):
-            others = raw.drop(columns=[roles.image, roles.target, *roles.biases])
-            refuse_possible_people(others, raw[roles.target].nunique())
         return None
     if nameless := named.isna().all(axis="columns").sum():
         count = counted(nameless, "row")
@@ -153,7 +154,7 @@ def _people(raw: pd.DataFrame, roles: Roles, table: pd.DataFrame, request: Build
 def _has_class(raw: pd.DataFrame, target: str, request: BuildRequest, origin: str) -> pd.Series:
     """A class may be called `unknown`, so only what programs write for an empty cell is none."""
     column = raw[target]
-    is_empty = column.isna() | column.isin(set(NO_VALUE).difference(listed(request.known or "")))
+    is_empty = column.isna() | column.isin(set(NO_VALUE).difference(listed_for(column, request.known)))
     if is_empty.all():
         raise UserError(f"{target} is empty in every row of {origin}. Choose another --target.")
     if column[~is_empty].nunique() > (~is_empty).sum() / 2:

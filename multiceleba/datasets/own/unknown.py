@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Iterable
 
 import pandas as pd
@@ -31,7 +32,14 @@ def without_unknown(column: pd.Series, unknown: str | None = None, known: str | 
     others = [number for number in numbers.values() if number not in (None, -1)]
     if len(others) > 1 and min(others) >= 0 and max(others) > 1:  # In -1/1 and -1/0/1, it may be a value.
         lost |= {text for text, number in numbers.items() if number == -1}
-    return column.mask(column.isin((lost | _among(spellings, unknown)) - _among(spellings, known)))
+    lost |= _among(spellings, listed_for(column, unknown))
+    return column.mask(column.isin(lost - _among(spellings, listed_for(column, known))))
+
+
+def listed_for(column: pd.Series, stated: str | None) -> list[str]:
+    """`9` holds for every column, and `sex=9` only for that one: 9 may be an age or a site as well."""
+    parts = [(part, *part.partition("=")) for part in listed(stated or "")]
+    return [value if value and fold(name) == fold(column.name) else part for part, name, _, value in parts]
 
 
 def refuse_doubtful(column: pd.Series, known: str | None) -> None:
@@ -46,10 +54,13 @@ def refuse_doubtful(column: pd.Series, known: str | None) -> None:
             for text, n in sentinels.items()
             if n < 0 <= min(others) or abs(n) > 2 * max(map(abs, others))
         }
-    if len(spellings) > 2 and (texts := ",".join(sorted(doubtful - _among(doubtful, known)))):
+    doubtful -= _among(doubtful, listed_for(column, known))
+    if len(spellings) > 2 and doubtful:
+        texts = sorted(text.replace(",", ".") for text in doubtful)  # In a list, `-1,0` would be two.
+        cure = shlex.quote(",".join(f"{column.name}={text}" for text in texts))
         raise UserError(
-            f"In {column.name}, {texts} could be a value, or mean that it is unknown. "
-            f"Pass --known={texts} or --unknown={texts}."
+            f"In {column.name}, {' or '.join(texts)} could be a value, or mean that it is unknown. "
+            f"Pass --known {cure} or --unknown {cure}."
         )
 
 
@@ -60,8 +71,8 @@ def report(written: pd.Series, known: pd.Series) -> None:
         log.warning("%s is unknown in %s: %s.%s", known.name, counted(lost.sum(), "row"), spellings, cure)
 
 
-def _among(spellings: Iterable[str], stated: str | None) -> set[str]:
-    chosen = {_key(text) for text in listed(stated or "")}
+def _among(spellings: Iterable[str], stated: Iterable[str]) -> set[str]:
+    chosen = set(map(_key, stated))
     return {text for text in spellings if _key(text) in chosen} if chosen else set()
 
 
