@@ -52,7 +52,8 @@ class Benchmark:
         return benchmark
 
     def grouping(self, biases: Biases = None) -> Grouping:
-        names = self.record.biases if biases is None else biases
+        # A run names its biases as text, which is empty if the benchmark has none.
+        names = self.record.biases if biases is None or not (len(biases) or self.record.biases) else biases
         return self.grouping_by(find_attributes(self.record.attributes, names))
 
     def grouping_by(self, chosen: tuple[Attribute, ...]) -> Grouping:
