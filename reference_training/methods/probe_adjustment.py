@@ -137,8 +137,13 @@ class ProbeAdjustment(Method, name="probe-adjustment"):
 
         rows = self.unbiased_rows(_ZOOM_BATCHES * _ZOOM_BATCH).reshape(_ZOOM_BATCHES, -1)
         self.model.eval()
-        found = sensitivity(logits_of, (self.data.batch(part, 0) for part in rows))
-        self.model.train()
+        try:
+            found = sensitivity(logits_of, (self.data.batch(part, 0) for part in rows))
+        except RuntimeError as error:  # A user's network may train well, yet use NumPy on its pixels.
+            log.warning("There is no zoom, since the gradient of the pixels failed: %s", error)
+            return None
+        finally:
+            self.model.train()
         # Mirror images have their evidence on the other side.
         box = box_around(found + found.flip(1) if self.context.config.flip else found)
         return box if is_narrow(box) else None

@@ -103,3 +103,25 @@ def test_a_zoom_that_loses_the_evidence_is_undone_even_by_a_run_that_is_killed_i
             train("recommended-unlabelled", "quick", out="resumed", **options)
     train("recommended-unlabelled", "quick", out="resumed", **options)
     assert Path("resumed/model.safetensors").read_bytes() == Path("unbroken/model.safetensors").read_bytes()
+
+
+class ThroughNumpy(nn.Linear):
+    def forward(self, images):
+        return super().forward(torch.from_numpy(images.numpy().clip(-3, 3)).flatten(1))
+
+
+@pytest.mark.usefixtures("quick_reports")
+def test_a_network_that_cannot_be_derived_by_its_pixels_trains_on_whole_images(spot_root, caplog):
+    options = SETTINGS | {"model": ThroughNumpy(3 * 16**2, 4), "steps": 4}
+    run = train("recommended-unlabelled", "quick", root=spot_root, **options)
+    assert "There is no zoom" in caplog.text
+    assert load_model(run.folder, model=options["model"]).window.box.tolist() == [[0, 0], [1, 1]]
+
+
+@pytest.mark.usefixtures("quick_reports")
+def test_a_table_with_other_columns_but_no_bias_can_be_trained_on(spot_root, tmp_path):
+    rows = [f"{n % 2}/{n}.png,{n % 2},{'ab'[n // 2 % 2]}" for n in range(60)]
+    (table := tmp_path / "spot.csv").write_text("\n".join(["file,label,site", *rows]))
+    name = make_benchmark(table, source=spot_root / "images", root=tmp_path)
+    run = train("erm", "quick", benchmark=name, model="mlp", resolution=16, steps=2, root=tmp_path)
+    assert run.test["balanced"] == run.test["accuracy"]  # The classes are equally common.
