@@ -22,7 +22,8 @@ def sensitivity(logits_of: Callable[[Tensor], Tensor], batches: Iterable[Batch])
         lead = logits.gather(1, batch.targets[:, None]).sum() - logits.mean(dim=1).sum()
         # A user's network may let no gradient reach the pixels.
         (gradient,) = torch.autograd.grad(lead, images, materialize_grads=True)
-        maps.append(F.normalize(gradient.square().sum(dim=1), p=1, dim=(1, 2), eps=1e-30).sum(dim=0))  # type: ignore[arg-type]
+        squares = gradient.square().sum(dim=1)
+        maps.append(F.normalize(squares.flatten(1), p=1, eps=1e-30).view_as(squares).sum(dim=0))
     return torch.stack(maps).sum(dim=0)
 
 
