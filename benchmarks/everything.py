@@ -150,7 +150,7 @@ def main(
             jobs = (measure(checkout, SIZES[size], number == 0) for checkout in checkouts[::turn])
             for results in (in_turn[::turn] for in_turn in zip(*jobs, strict=True)):
                 print(size, *results, file=sys.stderr)
-                best[results[0][0]] = list(map(min, results, best.get(results[0][0], results)))
+                best[results[0][0]] = list(map(min, results, best.get(results[0][0], results), strict=True))
         for label, ((_, seconds, megabytes), *others) in best.items():
             ratios = "".join(f", {seconds / other[1]:.2f}x" for other in others)
             rows.setdefault(label, {"job": label})[size] = f"{seconds:.2f} s, {megabytes:,.0f} MB{ratios}"

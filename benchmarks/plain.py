@@ -40,7 +40,7 @@ class ImageFiles(Dataset):
 
 
 def plain_loader(dataset, batch_size, **options):
-    start = "fork" if sys.platform == "linux" else None  # The default, except inside a spawned process.
+    start = "fork" if sys.platform == "linux" else None  # Its quickest way to start workers.
     return DataLoader(
         dataset,
         batch_size,

@@ -8,6 +8,14 @@ from typing import Annotated
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError
 from multiceleba._util.names import OFFICIAL
+lazy from multiceleba._util.files import to_json, write_atomically
+lazy from multiceleba.benchmark import store
+lazy from multiceleba.reports.curves import curves_png
+lazy from multiceleba.reports.shortcuts import format_analysis
+lazy from multiceleba.shortcuts.analysis import Analysis
+lazy from multiceleba.shortcuts.cues import TARGET_CUE
+lazy from multiceleba.shortcuts.screen import screen
+lazy from reference_training.runs.probe import run_probe
 
 log = logging.getLogger("multiceleba.analyze")
 
@@ -42,14 +50,6 @@ def analyze(
         steps: Training steps, of 128 images each.
         seed: The probe's seed.
     """
-    from multiceleba._util.files import to_json, write_atomically
-    from multiceleba.benchmark import store
-    from multiceleba.reports.curves import curves_png
-    from multiceleba.reports.shortcuts import format_analysis
-    from multiceleba.shortcuts.analysis import Analysis
-    from multiceleba.shortcuts.cues import TARGET_CUE
-    from multiceleba.shortcuts.screen import screen
-
     built = store.load(benchmark, root)
     if not built.record.attributes:
         raise UserError(f"{built.record.title} has no bias labels, so there is nothing to analyse.")
@@ -57,8 +57,6 @@ def analyze(
     out = out or Path("analysis", built.record.folder_name + ("-screen" if no_probe else ""))
     preference = None
     if not no_probe:
-        from reference_training.runs.probe import run_probe
-
         network = {
             "model": model,
             "pretrained": not no_pretrained,

@@ -9,6 +9,13 @@ from multiceleba._util import cli
 from multiceleba._util.errors import UserError
 from multiceleba._util.names import OFFICIAL
 from multiceleba.datasets.request import BuildRequest
+lazy from multiceleba import analyze as analyze_command
+lazy from multiceleba._util.files import resolve_root
+lazy from multiceleba._util.text import paragraphs
+lazy from multiceleba.datasets.building import build_and_save
+lazy from multiceleba.reports.cells import format_cells
+lazy from multiceleba.reports.shortcuts import format_screen
+lazy from multiceleba.shortcuts.screen import screen
 
 
 def build(
@@ -23,14 +30,6 @@ def build(
         request: What to build.
         analyze: Then run `multiceleba analyze`, to see which biases a network prefers.
     """
-    from multiceleba import analyze as analyze_command
-    from multiceleba._util.files import resolve_root
-    from multiceleba._util.text import paragraphs
-    from multiceleba.datasets.building import build_and_save
-    from multiceleba.reports.cells import format_cells
-    from multiceleba.reports.shortcuts import format_screen
-    from multiceleba.shortcuts.screen import screen
-
     if analyze and request.labels_only:
         raise UserError("--analyze trains on the images, so it cannot go with --labels-only.")
     built = build_and_save(request, resolve_root(root))

@@ -10,9 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+lazy import torch
+
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import PathLike
+lazy from multiceleba.__main__ import main as multiceleba
+lazy from multiceleba.datasets.celeba import synthetic
+lazy from multiceleba.datasets.celeba.labels import SYNTHETIC_MARK
 
 _GUIDING = 0.9
 _SMALL_NETWORK = ("--model", "mlp", "--resolution", "32")
@@ -24,8 +29,6 @@ _COLUMNS = {"indist": "like training", "CC": "both mislead", "unbiased": "all ca
 
 def draw_faces(folder: PathLike) -> Path:
     """Write the demo's 7,400 cartoon faces in CelebA's layout, and return the folder to build from."""
-    from multiceleba.datasets.celeba import synthetic
-
     return synthetic.make_copy(Path(folder), sizes=(5000, 800, 1600), guiding=0.87)
 
 
@@ -37,8 +40,6 @@ class _Commands:
     transcript: Path
 
     def __call__(self, *arguments: object) -> str:
-        from multiceleba.__main__ import main as multiceleba
-
         words = [*map(str, arguments), "--benchmark", "demo", "--root", str(self.root)]
         logging.disable(logging.INFO)
         try:
@@ -57,10 +58,6 @@ def demo(out: Annotated[Path, cli.option("DIR")] = Path("multiceleba-demo"), roo
     Args:
         out: Where to put the data, the runs and the two pages. An earlier demo there is replaced.
     """
-    import torch
-
-    from multiceleba.datasets.celeba.labels import SYNTHETIC_MARK
-
     torch.set_num_threads(1)  # On so small a network, threads mostly wait for each other.
     source, entries, run = out / "synthetic-celeba", out / "entries", _Commands(root or out, out / "log.txt")
     if out.exists() and any(out.iterdir()) and not (source / SYNTHETIC_MARK).exists():

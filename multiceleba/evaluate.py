@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError
-
-if TYPE_CHECKING:
-    from multiceleba.benchmark.benchmark import Split
-    from multiceleba.scoring.probabilities import Predictions
+lazy from multiceleba._util.files import to_json
+lazy from multiceleba.benchmark.benchmark import Split
+lazy from multiceleba.board.folders import find_entry, names_entry
+lazy from multiceleba.predictions.matching import match_with_scores
+lazy from multiceleba.predictions.repeats import refuse_repeats
+lazy from multiceleba.predictions.run_folders import split_to_score
+lazy from multiceleba.scoring.probabilities import Predictions
+lazy from multiceleba.scoring.report import format_lead
+lazy from multiceleba.scoring.scores import Comparison
 
 
 def evaluate(
@@ -32,12 +37,6 @@ def evaluate(
         against: Compare with another method: its runs, its files, or a leaderboard entry, such as moo.
         resamples: Has no effect: the intervals are computed, not drawn.
     """
-    from multiceleba._util.files import to_json
-    from multiceleba.board.folders import names_entry
-    from multiceleba.predictions.run_folders import split_to_score
-    from multiceleba.scoring.report import format_lead
-    from multiceleba.scoring.scores import Comparison
-
     if not files:
         raise UserError("Name a prediction file or a run's folder to score.")
     is_entry = len(against) == 1 and names_entry(against[0])
@@ -56,19 +55,13 @@ def evaluate(
             print("", format_lead(compared.lead(0, 1), *(name for name, _ in methods)), sep="\n")
 
 
-def _of_files(paths: Sequence[Path], split: "Split") -> tuple[str, list["Predictions"]]:
-    from multiceleba.predictions.matching import match_with_scores
-    from multiceleba.predictions.repeats import refuse_repeats
-
+def _of_files(paths: Sequence[Path], split: Split) -> tuple[str, list[Predictions]]:
     runs = [match_with_scores(path, split) for path in paths]
     refuse_repeats(runs, paths)
     return f"{paths[0]}{', ...' if len(paths) > 1 else ''}", runs
 
 
-def _of_entry(name: Path, split: "Split") -> tuple[str, list["Predictions"]]:
-    from multiceleba.board.folders import find_entry
-    from multiceleba.scoring.probabilities import Predictions
-
+def _of_entry(name: Path, split: Split) -> tuple[str, list[Predictions]]:
     entry = find_entry(name, split)
     return f"the entry {entry.name}", list(map(Predictions, entry.runs))
 

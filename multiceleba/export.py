@@ -8,6 +8,9 @@ from typing import Annotated, Literal
 
 from multiceleba._util import cli
 from multiceleba._util.names import OFFICIAL
+lazy from multiceleba._util.files import new_folder
+lazy from multiceleba.benchmark import store
+lazy from multiceleba.benchmark.benchmark import SPLITS
 
 log = logging.getLogger("multiceleba.export")
 
@@ -26,10 +29,6 @@ def export(
         format: SubpopBench's CSV, a folder for Hugging Face datasets, Croissant metadata, or pictures.
         out: A new folder to write to.
     """
-    from multiceleba._util.files import new_folder
-    from multiceleba.benchmark import store
-    from multiceleba.benchmark.benchmark import SPLITS
-
     built = store.load(benchmark, root)
     record = built.record
     out = out or Path(f"{record.folder_name}-{format}")

@@ -5,15 +5,20 @@ import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError, printable
-
-if TYPE_CHECKING:
-    from multiceleba.benchmark.benchmark import Split
-    from multiceleba.inspection.gallery import Saliency
-    from multiceleba.scoring.probabilities import Predictions
+lazy from multiceleba._util.files import to_json, write_atomically
+lazy from multiceleba.benchmark.benchmark import Split
+lazy from multiceleba.board.folders import find_entry, names_entry
+lazy from multiceleba.inspection.findings import Findings
+lazy from multiceleba.inspection.gallery import Saliency, make_gallery
+lazy from multiceleba.inspection.page import format_html
+lazy from multiceleba.predictions.matching import match_with_scores
+lazy from multiceleba.predictions.run_folders import split_to_score
+lazy from multiceleba.scoring.probabilities import Predictions
+lazy from reference_training.runs.saliency import Occluder
 
 log = logging.getLogger("multiceleba.inspect")
 
@@ -43,13 +48,6 @@ def inspect(
         model: For the saliency maps of a run on your own network: the function that it was trained with.
         device: Where to compute the saliency maps, such as cpu or cuda:1.
     """
-    from multiceleba._util.files import to_json, write_atomically
-    from multiceleba.board.folders import names_entry
-    from multiceleba.inspection.findings import Findings
-    from multiceleba.inspection.gallery import make_gallery
-    from multiceleba.inspection.page import format_html
-    from multiceleba.predictions.run_folders import split_to_score
-
     is_entry = names_entry(path)
     is_run = path.is_dir() and not is_entry
     if model and not is_run:
@@ -74,29 +72,22 @@ def inspect(
         print(findings, printable(wrote), sep="\n")
 
 
-def _of_file(path: Path, split: "Split") -> tuple[str, "Predictions"]:
-    from multiceleba.predictions.matching import match_with_scores
-
+def _of_file(path: Path, split: Split) -> tuple[str, Predictions]:
     name = path.resolve().name if path.is_dir() else Path(path.parent.name, path.name).as_posix()
     return name, match_with_scores(path, split)
 
 
-def _of_entry(name: Path, split: "Split") -> tuple[str, "Predictions"]:
-    from multiceleba.board.folders import find_entry
-    from multiceleba.scoring.probabilities import Predictions
-
+def _of_entry(name: Path, split: Split) -> tuple[str, Predictions]:
     entry = find_entry(name, split)
     return f"{entry.name}, seed {entry.description.seeds[0]}", Predictions(entry.runs[0])
 
 
-def _saliency(run: Path | None, split: "Split", model: str | None, device: str | None) -> "Saliency | str":
+def _saliency(run: Path | None, split: Split, model: str | None, device: str | None) -> Saliency | str:
     """What makes the maps, or why there are none. The rest of the page is worth having without them."""
     if run is None:
         return "Saliency maps need the network: inspect a run's folder to see them."
     if not find_spec("captum"):
         return "Saliency maps need Captum: pip install captum"
-    from reference_training.runs.saliency import Occluder
-
     try:
         return Occluder(run, split, model, device)
     except UserError as error:

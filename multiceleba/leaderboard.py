@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from multiceleba._util import cli
 from multiceleba._util.errors import UserError, counted
 from multiceleba._util.names import OFFICIAL, file_safe, listed
-
-if TYPE_CHECKING:
-    from multiceleba.board.ranking import Leaderboard
+lazy from multiceleba.benchmark import store
+lazy from multiceleba.board.entries import Description, write_entry
+lazy from multiceleba.board.folders import default_folder, entries_in, shipped_for
+lazy from multiceleba.board.forms import form_of, format_board, format_check, save_board
+lazy from multiceleba.board.ranking import Leaderboard, rank
+lazy from multiceleba.board.tracks import track_of
+lazy from multiceleba.predictions.run_folders import benchmark_of
+lazy from reference_training.runs.submission import describe_runs
 
 _Form = Literal["terminal", "markdown", "html", "latex", "csv"]
 
@@ -59,11 +64,6 @@ def add(
         features: It trained on a frozen backbone's cached features.
         seeds: Each file's seed.
     """
-    from multiceleba.board.entries import Description, write_entry
-    from multiceleba.board.folders import default_folder
-    from multiceleba.board.tracks import track_of
-    from multiceleba.predictions.run_folders import benchmark_of
-
     built = benchmark_of(paths, benchmark, root)
     known: dict[str, Any] = {
         "fingerprint": built.record.fingerprint,
@@ -73,8 +73,6 @@ def add(
     }
     labels = bias_labels and tuple(b for b in listed(bias_labels) if b.lower() not in ("none", "no"))
     if any(path.is_dir() for path in paths):
-        from reference_training.runs.submission import describe_runs
-
         if seeds or features:
             raise UserError(
                 f"Run folders say this themselves, so leave out --{'seeds' if seeds else 'features'}."
@@ -113,8 +111,6 @@ def check(
 
     With --entries, only that folder is checked. Otherwise the shipped entries are too.
     """
-    from multiceleba.board.forms import format_check
-
     board, folder = _rank(entries, benchmark, root, with_shipped=entries is None)
     if not board.tracks and not board.refused:
         raise UserError(f"There are no entries in {folder}.")
@@ -138,8 +134,6 @@ def show(
         out: Write a page (.html, .md, .txt), a table (.tex, .csv) or a figure (.png, .pdf, .svg).
         only_mine: Leave out the entries that ship with the package.
     """
-    from multiceleba.board.forms import form_of, format_board, save_board
-
     form = format or (form_of(out) if out else "terminal")
     board, _ = _rank(entries, benchmark, root, with_shipped=not only_mine)
     if out:
@@ -149,11 +143,7 @@ def show(
 
 def _rank(
     entries: Path | None, benchmark: str, root: Path | None, with_shipped: bool
-) -> tuple["Leaderboard", Path]:
-    from multiceleba.benchmark import store
-    from multiceleba.board.folders import default_folder, entries_in, shipped_for
-    from multiceleba.board.ranking import rank
-
+) -> tuple[Leaderboard, Path]:
     if entries and not entries.is_dir():
         raise UserError(f"{entries} is not a folder.")
     built = store.load(benchmark, root)

@@ -5,6 +5,13 @@ from typing import Annotated, get_args
 
 from multiceleba._util import cli
 from multiceleba._util.names import OFFICIAL
+lazy from multiceleba._util.files import resolve_root
+lazy from multiceleba._util.text import paragraphs, table
+lazy from multiceleba.benchmark import store
+lazy from multiceleba.datasets import published
+lazy from multiceleba.reports.cells import format_cells
+lazy from reference_training import methods
+lazy from reference_training.features.listing import kept_features
 
 _CUSTOM = {
     "(a custom split)": "Any CelebA target, biases and shares: --target T --biases A,B --guiding P",
@@ -18,14 +25,6 @@ def show(benchmark: Annotated[str | None, cli.option("NAME")] = None, root: cli.
     Args:
         benchmark: Show only this built benchmark, with the number of images in each cell.
     """
-    from multiceleba._util.files import resolve_root
-    from multiceleba._util.text import paragraphs, table
-    from multiceleba.benchmark import store
-    from multiceleba.datasets import published
-    from multiceleba.reports.cells import format_cells
-    from reference_training import methods
-    from reference_training.features.listing import kept_features
-
     if benchmark:
         print(format_cells(store.load(benchmark, root)))
         return

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from multiceleba._util import cli
 from multiceleba._util.errors import counted, printable
+lazy from reference_training.runs.predict import predict as write_predictions
 
 
 def predict(
@@ -31,9 +32,7 @@ def predict(
         model: Only for a run on your own network: the function that it was trained with.
         overwrite: Replace the file if it exists.
     """
-    from reference_training.runs.predict import predict
-
-    table = predict(
+    table = write_predictions(
         run,
         out,
         split=split,

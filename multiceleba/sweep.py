@@ -12,6 +12,14 @@ from multiceleba._util import cli, process
 from multiceleba._util.errors import UserError, counted
 from multiceleba._util.names import OFFICIAL, listed
 from reference_training.config.schema import Preset
+lazy from multiceleba._util.files import resolve_root
+lazy from multiceleba.reports.results import format_text
+lazy from multiceleba.reports.saving import ending_of
+lazy from reference_training.sweeps import local
+lazy from reference_training.sweeps.benchmarks import open_benchmarks
+lazy from reference_training.sweeps.processes import importing_ahead
+lazy from reference_training.sweeps.slurm import Slurm
+lazy from reference_training.sweeps.sweep import Sweep
 
 
 def sweep(
@@ -60,26 +68,16 @@ def sweep(
         benchmark: Which built benchmarks to use. With several, the figure is a curve over them.
         guiding: For the coloured MNISTs: repeat it with biases of each strength, such as 0.95 0.99.
     """
-    from reference_training.sweeps.processes import importing_ahead
-
     if bool(listed(methods or "")) == bool(table):
         raise UserError("Give either --methods or --table.")
     if min(trials, seeds) < 1:
         raise UserError("--trials and --seeds must be at least 1.")
     with nullcontext() if slurm else importing_ahead():
-        with process.importing_torch():
-            from multiceleba._util.files import resolve_root
-            from multiceleba.reports.results import format_text
-            from multiceleba.reports.saving import ending_of
-            from reference_training.sweeps import local
-            from reference_training.sweeps.benchmarks import open_benchmarks
-            from reference_training.sweeps.slurm import Slurm
-            from reference_training.sweeps.sweep import Sweep
-
         for path in save:
             ending_of(path)
-        home, named = resolve_root(root), {"model": model, "augment": augment}
-        whole = Sweep(preset, trials, seeds, home, out, table)
+        with process.importing_torch():
+            whole = Sweep(preset, trials, seeds, home := resolve_root(root), out, table)
+        named = {"model": model, "augment": augment}
         for built in open_benchmarks(listed(benchmark), guiding, home):
             whole.add(
                 built, listed(methods or ""), fixed, {name: text for name, text in named.items() if text}

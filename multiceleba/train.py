@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, make_dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,11 @@ import tyro
 from multiceleba._util import cli, process
 from reference_training import methods
 from reference_training.config.schema import Config, Preset
+lazy from multiceleba.benchmark import store
+lazy from multiceleba.datasets import published
+lazy from reference_training.config.resolve import layered, preset_layers, resolve
+lazy from reference_training.runs.launch import OtherRankError, together
+lazy from reference_training.runs.train import train
 
 _SECONDS_TO_SPEAK = 3  # As soon as one process exits, torchrun kills the others.
 
@@ -56,10 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _train(arguments: Sequence[str] | None, speaks: bool = True) -> None:
     with process.importing_torch():
         options, settings = _parse(arguments, speaks)
-
-        from reference_training.runs.train import train
-
-    run = train(**asdict(options), **settings)
+        start = partial(train, **asdict(options), **settings)  # Naming `train` imports it.
+    run = start()
     if speaks:
         print(f"Kept step {run.selected_step:,}. Its weights and predictions are in {run.folder}.\n")
         print(run.test)
@@ -67,8 +71,6 @@ def _train(arguments: Sequence[str] | None, speaks: bool = True) -> None:
 
 def _train_together(arguments: Sequence[str] | None) -> None:
     """Of all the processes, rank 0 prints the result, and the first that fails prints why."""
-    from reference_training.runs.launch import OtherRankError, together
-
     speaks = os.environ["RANK"] == "0"
     try:
         with together():
@@ -83,8 +85,6 @@ def _train_together(arguments: Sequence[str] | None) -> None:
 
 def _parse(arguments: Sequence[str] | None, speaks: bool) -> tuple[Options, dict[str, Any]]:
     """The method, preset and benchmark are read first, since the other flags depend on them."""
-    from reference_training.config.resolve import layered, preset_layers, resolve
-
     first = argparse.ArgumentParser(prog="multiceleba train", add_help=False, allow_abbrev=False)
     first.add_argument("--method")
     first.add_argument("--preset", default=Options.preset)
@@ -124,9 +124,6 @@ def _parse(arguments: Sequence[str] | None, speaks: bool) -> tuple[Options, dict
 
 def _data_set(benchmark: str, root: str | None) -> str | None:
     """By its name if it is not built yet, so that --help shows its settings."""
-    from multiceleba.benchmark import store
-    from multiceleba.datasets import published
-
     built = (record.data_set for record in store.records(root) if record.name == benchmark.lower())
     return next(built, benchmark if benchmark in published.summaries() else None)
 

@@ -8,6 +8,7 @@ BRIEF = {
     "jtt": {"first_epochs": 0.4},
     "lwbc": {"byol_epochs": 0.4, "members": 3},
     "pgi": {"first_epochs": 0.4, "partition_steps": 3},
+    "probe-adjustment": {"zoom_after": 0.5},
     "rebias": {"bias_model": "pixelnet"},
     "self": {"head_steps": 3},
     "softcon": {"bias_model": "pixelnet", "first_share": 1.0, "rarity_cap": 10},

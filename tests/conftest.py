@@ -152,5 +152,5 @@ def jobs_run(monkeypatch):
             jobs += then(job, False)
 
     monkeypatch.setattr("reference_training.sweeps.local.run_locally", run)
-    monkeypatch.setattr("reference_training.sweeps.processes.importing_ahead", nullcontext)
+    monkeypatch.setattr("multiceleba.sweep.importing_ahead", nullcontext)
     return names

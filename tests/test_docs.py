@@ -42,15 +42,17 @@ def first_loss(run):
 
 @pytest.fixture
 def stand_in(toy, monkeypatch):
-    """Small images, few of them, and random weights where the Hub's are asked for."""
+    """Small images, few of them, a narrow ResNet, and random weights where the Hub's are asked for."""
     small = replace(toy.record.preprocessing, size=16)
     few = toy.table[(toy.table["split"] > 0) | (toy.table.index % 5 == 0)]
     store.save(
         replace(toy, table=few, record=replace(toy.record, name="multiceleba", preprocessing=small)), None
     )
-    create = timm.create_model
+    create, narrow = timm.create_model, {"resnet18.tv_in1k": {"channels": (8, 8, 8, 8)}}
     monkeypatch.setattr(
-        timm, "create_model", lambda name, **options: create(name, **options | {"pretrained": False})
+        timm,
+        "create_model",
+        lambda name, **options: create(name, **options | narrow.get(name, {}) | {"pretrained": False}),
     )
 
 

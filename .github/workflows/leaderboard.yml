@@ -20,7 +20,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: "3.15"
       - name: Refuse entries that would not be shipped
         run: |
           if [ -e benchmarks/leaderboard ]; then

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 
 import pandas as pd
+lazy from bs4 import UnicodeDammit
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import is_web_page
@@ -79,8 +80,6 @@ def decode_text(data: bytes, origin: str) -> str:
 
 def _in_any_encoding(data: bytes) -> str:
     """By its byte order mark, else as UTF-8, else as Windows-1252."""
-    from bs4 import UnicodeDammit  # It is slow to import, and most files are ASCII.
-
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 

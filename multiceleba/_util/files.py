@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import msgspec
 import platformdirs
@@ -20,7 +20,6 @@ import platformdirs
 from multiceleba._util.errors import LaterVersionError, UserError, unknown_name
 
 PathLike = str | os.PathLike[str]
-T = TypeVar("T")
 BLANK_SEAL = "multiceleba-crc32-00000000"
 """Put this in a file's metadata, and `sealed` turns it into the whole file's checksum."""
 _SEAL = re.compile(rb"multiceleba-crc32-([0-9a-f]{8})")
@@ -144,7 +143,7 @@ def has_whole_seal(data: bytes) -> bool:
     return zlib.crc32(view[seal.end(1) :], before) == int(seal[1], 16)
 
 
-def from_json(data: bytes | str, schema: type[T], origin: object) -> T:
+def from_json[T](data: bytes | str, schema: type[T], origin: object) -> T:
     try:
         return msgspec.json.decode(data, type=schema)
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -153,7 +152,7 @@ def from_json(data: bytes | str, schema: type[T], origin: object) -> T:
         raise UserError(f"{origin} is not valid: it is nested too deeply.") from None
 
 
-def from_versioned_json(
+def from_versioned_json[T](
     data: bytes | str,
     schema: type[T],
     newest: int,

@@ -34,7 +34,7 @@ class Benchmark:
     table: pd.DataFrame
 
     @classmethod
-    def assemble(cls, record: Record, table: pd.DataFrame) -> "Benchmark":
+    def assemble(cls, record: Record, table: pd.DataFrame) -> Benchmark:
         """Fill in guiding values and the fingerprint, and check that the table can be scored."""
         table = table.reset_index(drop=True)
         attributes = tuple(with_guiding(table, record.target, a) for a in record.attributes)
@@ -62,7 +62,7 @@ class Benchmark:
             self._groupings[chosen] = pooled if self.record.pools_values else pooled.by_value(self.table)
         return self._groupings[chosen]
 
-    def split(self, name: str, biases: Biases = None) -> "Split":
+    def split(self, name: str, biases: Biases = None) -> Split:
         if str(name).lower() not in SPLIT_CODES:
             raise unknown_name("split", str(name), SPLITS)
         return Split(self, SPLITS[SPLIT_CODES[name.lower()]], self.grouping(biases))
@@ -147,7 +147,7 @@ class Split:
         return self.grouping.pooled.cell_sizes(self.rows)
 
     @cached_property
-    def scorable(self) -> "Split":
+    def scorable(self) -> Split:
         """Without the biases that it has no label of, and without any if no item has all the others."""
         if self.cell_sizes.any():
             return self

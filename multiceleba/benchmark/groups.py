@@ -29,7 +29,7 @@ class Grouping:
     combinations: pd.MultiIndex | None = None
     """For cells by value: each one's pooled cell, then its value of each bias."""
 
-    def by_value(self, table: pd.DataFrame) -> "Grouping":
+    def by_value(self, table: pd.DataFrame) -> Grouping:
         """With a cell for each combination in `table`. All that could occur might be far too many."""
         if all(len(bias.values) == 2 for bias in self.biases):
             return self
@@ -37,7 +37,7 @@ class Grouping:
         return replace(self, combinations=self._combinations_of(labelled).unique().sort_values())
 
     @cached_property
-    def pooled(self) -> "Grouping":
+    def pooled(self) -> Grouping:
         """With one cell for each class within a group."""
         return replace(self, combinations=None)
 

@@ -31,7 +31,7 @@ def quotas_for_shares(grouping: Grouping, supply: np.ndarray, shares: Sequence[f
     starved = np.flatnonzero((by_class == 0) & (limits == limits.min(axis=0)))
     if len(starved):
         raise UserError(
-            f"No training image is in {grouping.describe(starved[0])}, so these guiding shares "
+            f"No training image is in {grouping.describe(starved.item(0))}, so these guiding shares "
             "cannot be met. Drop one of the biases, or give it the share 1."
         )
     largest = np.ceil(limits.min(axis=0)) - 1

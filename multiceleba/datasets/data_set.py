@@ -29,7 +29,7 @@ class Contents:
     """Fields of the benchmark's record that depend on the copy or the request, such as `generated`."""
 
     @classmethod
-    def in_tree(cls, table: pd.DataFrame, tree: Tree, **record: Any) -> "Contents":
+    def in_tree(cls, table: pd.DataFrame, tree: Tree, **record: Any) -> Contents:
         """For ids that are paths below `tree`."""
         return cls(table, lambda: tree.images(table["image_id"].tolist()), record)
 

@@ -34,14 +34,15 @@ def settle(table: pd.DataFrame, found: FoundImages, choice: Overlap | None) -> t
         table[kind] = numbers
     if not findings:
         return table, False
+    leaks = counted(int(is_leak.sum()), "row")
     if choice is None:
         raise UserError(
             f"The splits overlap, which would raise the scores. {' '.join(findings)} Pass --overlap drop to "
-            f"remove {counted(is_leak.sum(), 'row')} from the earlier splits, or --overlap keep to go on."
+            f"remove {leaks} from the earlier splits, or --overlap keep to go on."
         )
     if choice == "keep":
         return table, True
-    log.info("%s Dropped %s from the earlier splits.", " ".join(findings), counted(is_leak.sum(), "row"))
+    log.info("%s Dropped %s from the earlier splits.", " ".join(findings), leaks)
     return table[~is_leak], False
 
 

@@ -29,7 +29,7 @@ class Findings:
     slices: list[Slice]
 
     @classmethod
-    def of(cls, split: Split, classes: np.ndarray) -> "Findings":
+    def of(cls, split: Split, classes: np.ndarray) -> Findings:
         return cls(split, score(split, [classes]), scan(split, classes), worst_slices(split, classes))
 
     @property

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy import torch
 
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import PathLike, resolve_root
@@ -21,12 +22,9 @@ from multiceleba.predictions.matching import match_with_scores
 from multiceleba.predictions.repeats import refuse_repeats
 from multiceleba.scoring.report import Report
 from multiceleba.scoring.scores import score
-
-if TYPE_CHECKING:
-    import torch
-
-    from multiceleba.loading.loader import Loader
-    from multiceleba.loading.sampling import EpochSampler
+lazy from multiceleba.datasets.building import load_or_build
+lazy from multiceleba.loading.loader import Loader
+lazy from multiceleba.loading.sampling import EpochSampler
 
 
 class MultiCelebA:
@@ -60,12 +58,7 @@ class MultiCelebA:
         benchmark: str = OFFICIAL,
     ) -> None:
         split, root = _split_and_root(split_or_root, split, root, benchmark)
-        if download:
-            from multiceleba.datasets.building import load_or_build
-
-            opened = load_or_build(benchmark, resolve_root(root))
-        else:
-            opened = store.load(benchmark, root)
+        opened = load_or_build(benchmark, resolve_root(root)) if download else store.load(benchmark, root)
         self._split = opened.split(split, biases)
         self.split, self.transform = self._split.name, transform
         self.classes = list(self._split.grouping.target.values)
@@ -104,7 +97,7 @@ class MultiCelebA:
         """
         return all_metadata(self._split)
 
-    def sampler(self, balanced: bool = False, seed: int = 0, *, shard: bool = True) -> "EpochSampler":
+    def sampler(self, balanced: bool = False, seed: int = 0, *, shard: bool = True) -> EpochSampler:
         """The draws of `loader()`, for torch's DataLoader. Use it in place of `shuffle=True`.
 
         The training split gets a new order on each pass, in the full benchmark's proportions even if this
@@ -117,8 +110,6 @@ class MultiCelebA:
             shard: Under `torch.distributed`, give each rank its share of the draws. Turn it off for
                 Accelerate and the Hugging Face Trainer, which share out the batches themselves.
         """
-        from multiceleba.loading.sampling import EpochSampler
-
         return EpochSampler(self._split, balanced, seed, shard=shard)
 
     def loader(
@@ -130,11 +121,11 @@ class MultiCelebA:
         sampler: Iterable[int] | None = None,
         seed: int = 0,
         size: int | None = None,
-        device: "str | torch.device" = "cpu",
+        device: str | torch.device = "cpu",
         drop_last: bool = False,
         augment: str | Callable[[Any], Any] | None = None,
         shard: bool = True,
-    ) -> "Loader":
+    ) -> Loader:
         """Batches of `(images, targets, meta)` with the paper's preprocessing.
 
         Args:
@@ -151,9 +142,6 @@ class MultiCelebA:
                 "colorjitter", "file.py:function", or a callable such as a torchvision transform.
             shard: Under `torch.distributed`, give each rank its share. Your own sampler is used as it is.
         """
-        from multiceleba.loading.loader import Loader
-        from multiceleba.loading.sampling import EpochSampler
-
         if self.transform is not None:
             raise UserError(
                 "loader() does its own preprocessing. Pass your augmentation as `loader(augment=...)`, "

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+lazy from torchvision.transforms import v2
 
 from multiceleba._util.errors import UserError, unknown_name
 from multiceleba.benchmark.record import Preprocessing
@@ -36,8 +37,6 @@ def standard_name(name: str) -> str:
 
 
 def named(name: str) -> Transform:
-    from torchvision.transforms import v2
-
     kind, arguments = _NAMED[standard_name(name)]
     return getattr(v2, kind)(*arguments)
 

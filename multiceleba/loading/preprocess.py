@@ -26,7 +26,7 @@ class Normalisation:
     def undo(self, images: torch.Tensor) -> torch.Tensor:
         return images * self._std + self._mean
 
-    def affine_from(self, other: "Normalisation", white: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
+    def affine_from(self, other: Normalisation, white: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
         """The factor and the offset to this one from the other's images times `white`."""
         return other._std / (white * self._std), self.apply(other._mean)
 

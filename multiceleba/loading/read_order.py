@@ -12,9 +12,11 @@ from weakref import WeakSet
 import numpy as np
 import pandas as pd
 
+lazy from multiceleba.loading.ranks import world_size
+
 _READ = np.dtype([("time", np.int64), ("pass", np.int32), ("thread", np.int32), ("count", np.int32)])
 _PEEKED_SHARE = 0.25  # Looking at a few items is no shuffled pass.
-_IN_USE: "WeakSet[ReadOrder]" = WeakSet()
+_IN_USE: WeakSet[ReadOrder] = WeakSet()
 
 
 class ReadOrder:
@@ -75,8 +77,6 @@ class ReadOrder:
     def _count_ranks(self) -> int:
         """Remembered, because the process group may end before scoring. Without torch there is none."""
         if "torch" in sys.modules:
-            from multiceleba.loading.ranks import world_size
-
             self._ranks[0] = max(self._ranks[0], world_size())
         return int(self._ranks[0])
 

@@ -1,17 +1,13 @@
 """Making an image square by a benchmark's rule. Loaders and contact sheets share it, so it needs no torch."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from PIL import Image
+lazy import torch
 
 from multiceleba.benchmark.record import Preprocessing
 
-if TYPE_CHECKING:
-    import torch
-
-Squares = TypeVar("Squares", np.ndarray, "torch.Tensor")
 _SPARE_DETAIL = 3  # A JPEG that is decoded at reduced size keeps this many pixels across each final one.
 
 
@@ -62,7 +58,7 @@ def _centre(pixels: np.ndarray, side: int) -> np.ndarray:
     return pixels[top : top + side, left : left + side]
 
 
-def zoomed_in(squares: Squares, size: int) -> Squares:
+def zoomed_in[Squares: (np.ndarray, torch.Tensor)](squares: Squares, size: int) -> Squares:
     """A batch without the margin that a zooming benchmark's squares have."""
     margin = (squares.shape[1] - size) // 2
     return squares[:, margin:-margin, margin:-margin] if margin > 0 else squares

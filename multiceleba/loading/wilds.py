@@ -82,7 +82,7 @@ class WildsDataset(_Items):
 
     def get_subset(
         self, split: str, frac: float = 1.0, transform: Callable[[Any], Any] | None = None
-    ) -> "WildsSubset":
+    ) -> WildsSubset:
         """As in WILDS, `frac` draws from NumPy's global generator."""
         indices = np.flatnonzero(
             self.split_array == self.split_dict[self._splits[0].benchmark.split(split).name]

@@ -97,7 +97,7 @@ def labelled_classes(column: pd.Series, target: Attribute) -> np.ndarray:
             return names.get(text, words.get(_joined(text), -1))
         return names.get(text, -1) if numbering.get(number) == -1 else numbering.get(number, -1)
 
-    classes = np.array(list(map(class_of, texts, numbers)))[codes]
+    classes = np.array(list(map(class_of, texts, numbers, strict=True)))[codes]
     if len(unknown := column[classes < 0]):
         is_score = any(number % 1 for number in numbers if number)
         known = ", ".join(f"{code} ({name})" for code, name in enumerate(target.values[:10]))

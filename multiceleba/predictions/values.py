@@ -108,7 +108,7 @@ def _from_named_scores(
     if kind == "probability" and (outside := (values < 0) | (values > 1)).any():
         raise UserError(
             f"It has {counted(outside.sum(), 'value')} outside 0 to 1 in a probability column, such as "
-            f"{values[outside][0]:g} for {table.index[np.argwhere(outside)[0, 0]]}."
+            f"{values[outside][0]:g} for {table.index[np.argwhere(outside).item(0)]}."
         )
     if len(owners) == len(target.values) and set(owners) == set(range(len(owners))):
         return _most_likely(values[:, np.argsort(np.array(owners))], kind)
@@ -160,7 +160,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     try:
         return np.asarray(pa.array(column).cast(pa.float64()))
-    except (pa.ArrowException, OverflowError):  # Not every value is a plain number.
+    except pa.ArrowException, OverflowError:  # Not every value is a plain number.
         bare = [unwrapped(str(value).strip()).replace(",", ".") for value in column]
         return pd.to_numeric(pd.Series(bare, dtype=object), errors="coerce").to_numpy(dtype=np.float64)
 

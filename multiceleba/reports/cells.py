@@ -36,7 +36,8 @@ def format_cells(benchmark: Benchmark) -> str:
     )
     tiny = (sizes["train"] > 0) & (sizes["train"] < _TINY)
     warnings = [
-        f"{counted(len(cells), f'{split} cell')} {state}: {'; '.join(map(grouping.describe, cells[:4]))}"
+        f"{counted(len(cells), f'{split} cell')} {state}: "
+        + "; ".join(map(grouping.describe, cells[:4].tolist()))
         + ("; ..." if len(cells) > 4 else ".")
         for name, split, state, cells in [
             ("train", "training", "with no image", np.flatnonzero(sizes["train"] == 0)),

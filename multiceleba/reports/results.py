@@ -35,7 +35,7 @@ class Results:
     def numbers(self) -> list[int]:
         return self.columns_of(int, float, Estimate)
 
-    def groups(self) -> list["Results"]:
+    def groups(self) -> list[Results]:
         """A table for each heading, which is its title. Without headings there is one, with no title."""
         if not self.grouped or not self.rows:
             return [replace(self, title="", notes=(), grouped=False)]

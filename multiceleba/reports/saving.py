@@ -7,6 +7,7 @@ from multiceleba._util.errors import UserError
 from multiceleba._util.files import write_atomically
 from multiceleba.reports.latex import format_latex
 from multiceleba.reports.results import Results, format_csv, format_markdown, format_text
+lazy from multiceleba.reports.comparison import comparison_figure
 
 TABLES = {".txt": format_text, ".md": format_markdown, ".tex": format_latex, ".csv": format_csv}
 FIGURES = (".png", ".pdf", ".svg")
@@ -22,8 +23,6 @@ def ending_of(path: Path, known: Collection[str] = ENDINGS) -> str:
 
 def save_results(results: Results, path: Path) -> None:
     if (ending := ending_of(path)) in FIGURES:
-        from multiceleba.reports.comparison import comparison_figure  # Importing matplotlib is slow.
-
         write_atomically(path, comparison_figure(results, ending[1:]))
     else:
         save_text(TABLES[ending](results), path)

@@ -109,4 +109,4 @@ def _estimates(runs: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> list[Es
     values = runs.mean(axis=0)
     spreads = runs.std(axis=0, ddof=1).tolist() if len(runs) > 1 else [None] * len(values)
     bounds = np.minimum(lows, values).tolist(), np.maximum(highs, values).tolist()  # Against rounding.
-    return list(map(Estimate, values.tolist(), *bounds, spreads))
+    return list(map(Estimate, values.tolist(), *bounds, spreads, strict=True))

@@ -26,7 +26,7 @@ class Preference:
         return self.curves[max(self.curves)]
 
     @classmethod
-    def from_predictions(cls, predictions: Mapping[int, np.ndarray], split: Split) -> "Preference":
+    def from_predictions(cls, predictions: Mapping[int, np.ndarray], split: Split) -> Preference:
         """`predictions` has the classes predicted for `split`, by training step."""
         # No prediction can follow a value that guides no class, so such values get no cells of their own.
         split = replace(split, grouping=split.grouping.pooled)

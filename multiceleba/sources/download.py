@@ -6,6 +6,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+lazy import gdown
+
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import sha256_of
 from multiceleba._util.locks import lock
@@ -96,8 +98,6 @@ def _from_url(remote: RemoteFile, url: str, part: Path, resume: bool) -> Path:
 
 
 def _from_drive(remote: RemoteFile, part: Path) -> Path:
-    import gdown
-
     output = part.with_suffix(".drive")  # gdown keeps its own partial file, and checks nothing.
     watch = Watch(remote.size)
     watch.run(

@@ -67,7 +67,7 @@ def _preview(data: bytes) -> bytes:
         return _with_size(
             simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=False)[..., 0]
         )
-    except (ValueError, KeyError):  # Pillow is slower, and reads rarer kinds too.
+    except ValueError, KeyError:  # Pillow is slower, and reads rarer kinds too.
         image = Image.open(io.BytesIO(data))
         image.draft("L", (1, 1))
         return _with_size(np.asarray(image))

@@ -79,5 +79,5 @@ def _is_whole(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as copy:
             return copy.testzip() is None
-    except (OSError, zipfile.BadZipFile, NotImplementedError):
+    except OSError, zipfile.BadZipFile, NotImplementedError:
         return False

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
+lazy from huggingface_hub import constants, hf_hub_download, hf_hub_url
+lazy from huggingface_hub.utils import build_hf_headers
 
 from multiceleba.sources.mirrors import CHUNK_BYTES, from_server
 from multiceleba.sources.watch import Watch
 
 
 def is_offline() -> bool:
-    from huggingface_hub import constants
-
     is_set_since_import = os.environ.get("HF_HUB_OFFLINE", "").upper() in constants.ENV_VARS_TRUE_VALUES
     return constants.HF_HUB_OFFLINE or is_set_since_import
 
@@ -33,16 +33,11 @@ class HubFile:
 
     @property
     def url(self) -> str:
-        from huggingface_hub import hf_hub_url
-
         return hf_hub_url(**vars(self))
 
 
 def from_hub(file: HubFile, part: Path, start: int, size: int) -> None:
     """Fill `part` from byte `start`, and leave nothing in the Hub's cache."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.utils import build_hf_headers
-
     if start:  # The library cannot resume.
         return from_server(file.url, build_hf_headers(), part, start, size)
     folder, watch = _folder(part), Watch(size)
@@ -87,8 +82,6 @@ def _hold_unfinished(folder: Path) -> None:
 @contextmanager
 def _in_small_ordered_chunks() -> Iterator[None]:
     """With its chunks of 10 MB a slow line looks stalled, and what Xet leaves behind cannot be resumed."""
-    from huggingface_hub import constants
-
     before = constants.DOWNLOAD_CHUNK_SIZE, constants.HF_HUB_DISABLE_XET
     constants.DOWNLOAD_CHUNK_SIZE, constants.HF_HUB_DISABLE_XET = CHUNK_BYTES, True
     try:

@@ -108,9 +108,9 @@ class ImageFiles:
             if self._file_sizes is None or len(data) == self._file_sizes[row]:
                 return data
             problem = f"{self._ids[row]} in {path} has changed since the build"
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             problem = f"{self._ids[row]} is no longer in {path}"
-        except (struct.error, zlib.error):
+        except struct.error, zlib.error:
             problem = f"{self._ids[row]} in {path} is damaged, or the zip has changed since the build"
         raise UserError(
             f"{problem}. Run the same `multiceleba build` with --source set to the images' place."
@@ -159,7 +159,7 @@ class ImageArray:
             path = Path(self._path)
             _check_array(path, path.stat().st_mtime_ns)
             return np.array(np.load(path, mmap_mode="r")[self._places[rows]])
-        except (FileNotFoundError, EOFError, ValueError, TypeError, SyntaxError, TokenError):
+        except FileNotFoundError, EOFError, ValueError, TypeError, SyntaxError, TokenError:
             raise UserError(f"{self._path} is gone or damaged. Run the same `multiceleba build`.") from None
 
     def decode(self, row: int, at_least: int | None = None) -> np.ndarray:

@@ -88,5 +88,5 @@ def _chunks(response: requests.Response, as_sent: bool, is_whole: bool) -> Itera
     return chunks
 
 
-def _gunzipper() -> "zlib._Decompress":
+def _gunzipper() -> zlib._Decompress:
     return zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)

@@ -21,7 +21,7 @@ def plain_jpeg_pixels(data: bytes, at_least: int | None) -> np.ndarray | None:
         return simplejpeg.decode_jpeg(
             data, min_height=height // factor, min_width=width // factor, strict=True
         )
-    except (ValueError, KeyError):  # The second is for a subsampling that it has no name for.
+    except ValueError, KeyError:  # The second is for a subsampling that it has no name for.
         return None
 
 

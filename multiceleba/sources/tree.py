@@ -43,7 +43,7 @@ class Tree:
     _inside: str = ""
 
     @classmethod
-    def open(cls, path: Path, root: Path) -> "Tree":
+    def open(cls, path: Path, root: Path) -> Tree:
         """A tar is copied into a zip under `root`. Any file but an archive stands for its folder."""
         path = existing(path).absolute()
         if path.is_file() and path.name.lower().endswith(_TAR_ENDINGS):
@@ -61,10 +61,10 @@ class Tree:
     def name(self) -> str:
         return (self.path / self._inside).name
 
-    def __truediv__(self, name: str) -> "Tree":
+    def __truediv__(self, name: str) -> Tree:
         return replace(self, _inside=f"{self._inside}{name}/") if self._listing else Tree(self.path / name)
 
-    def opened(self, name: str, root: Path) -> "Tree":
+    def opened(self, name: str, root: Path) -> Tree:
         """A folder or an archive in this folder."""
         if self.children[name]:
             return self / name
@@ -79,7 +79,7 @@ class Tree:
         """How something in this folder is spelt here. It may be gzipped."""
         return name if name in self.children else self._spellings.get(_loosely(name))
 
-    def folders_with(self, *names: str, fits: Fits = lambda _: True) -> list["Tree"]:
+    def folders_with(self, *names: str, fits: Fits = lambda _: True) -> list[Tree]:
         """The shallowest folders, from this one down, that hold all of `names` and pass `fits`."""
         level = [self]
         for _ in range(_DEPTH):
@@ -88,7 +88,7 @@ class Tree:
             level = [tree / name for tree in level for name in tree.folders()]
         return []
 
-    def find(self, *names: str, called: str, fits: Fits = lambda _: True) -> "Tree":
+    def find(self, *names: str, called: str, fits: Fits = lambda _: True) -> Tree:
         """The one such folder. Among several, the one `called` so."""
         found = self.folders_with(*names, fits=fits)
         likely = [tree for tree in found if fold(called) in fold(tree.name)] or found
@@ -100,7 +100,7 @@ class Tree:
             )
         return likely[0]
 
-    def below(self, name: str) -> "Tree":
+    def below(self, name: str) -> Tree:
         """A folder in this one, in any letter case. If there is none, it is empty."""
         return self / (self.child(name) or name)
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from multiceleba._util.user_files import names_function
+lazy from multiceleba.loading.pipelines import standard_name
+lazy from multiceleba.loading.transform import find_transform
 
 
 class GivenTransform(str):
@@ -20,9 +22,6 @@ def augment_setting(augment: Any) -> str | None:
     if augment is None:
         return None
     # These import torch, which --help does without.
-    from multiceleba.loading.pipelines import standard_name
-    from multiceleba.loading.transform import find_transform
-
     transform = find_transform(augment)  # A mistake is found before any job waits in a queue.
     if isinstance(augment, str):
         return augment if names_function(augment) else standard_name(augment)

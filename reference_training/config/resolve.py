@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -13,10 +13,8 @@ from reference_training.config.augment import augment_setting
 from reference_training.config.earlier_run import with_earlier_run
 from reference_training.config.schema import PRESETS, Config
 
-M = TypeVar("M")
 
-
-def resolve(
+def resolve[M](
     method: type[M], preset: str, overrides: dict[str, Any], data_set: str | None = None
 ) -> tuple[Config, M]:
     """The preset, then the changes to it by the method's class, by a published data set, and by the user."""

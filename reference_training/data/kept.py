@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _places: ContextVar[dict[str, tuple[Any, Any]]] = ContextVar("kept")
 
 
@@ -12,7 +11,7 @@ def start_keeping() -> None:
     _places.set({})
 
 
-def kept(place: str, key: Any, make: Callable[[], T]) -> T:
+def kept[T](place: str, key: Any, make: Callable[[], T]) -> T:
     """What `make` gave for this key before. A place holds one thing, so memory does not grow with runs."""
     places = _places.get({})
     if place not in places or places[place][0] != key:

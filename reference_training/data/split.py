@@ -43,7 +43,7 @@ class Batch:
     step: int
     """Counted from 0 in each stage."""
 
-    def head(self, count: int) -> "Batch":
+    def head(self, count: int) -> Batch:
         """Its first `count` images."""
         return Batch(self.images[:count], self.targets[:count], self.rows[:count], self.step)
 
@@ -101,7 +101,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.classes)
 
-    def relabelled(self, split: Split) -> "Examples":
+    def relabelled(self, split: Split) -> Examples:
         """The same images, as likely to be drawn as before, with the bias labels of `split`."""
         examples = copy.copy(self)
         examples._labelled = None if self._labelled is None else split
@@ -200,9 +200,8 @@ class Examples:
         _, examples, labels = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         labels = labels.ravel()
         sizes = np.bincount(labels, weights=self._frequency)
-        return Groups(
-            list(map(name_of_row, examples)), labels, sizes, torch.tensor(labels, device=self.targets.device)
-        )
+        names = list(map(name_of_row, examples.tolist()))
+        return Groups(names, labels, sizes, torch.tensor(labels, device=self.targets.device))
 
     @property
     def _split(self) -> Split:

@@ -59,7 +59,7 @@ def save(path: Path, state: State, progress: Progress) -> None:
     write_tensors(path, stored_tensors(snapshot), _Record(progress, snapshot.roots, snapshot.nodes))
 
 
-def load(path: Path | None, replicas: Replicas) -> "Saved | None":
+def load(path: Path | None, replicas: Replicas) -> Saved | None:
     """Rank 0's checkpoint, if it has one. The other ranks need not see its disk."""
     if path is None or not replicas.first(path.exists()):
         return None

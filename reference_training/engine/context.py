@@ -43,7 +43,7 @@ class Context:
         labelled: Collection[str],
         module: torch.nn.Module | None = None,
         root: PathLike | None = None,
-    ) -> "Context":
+    ) -> Context:
         """Only the splits named in `labelled` come with their bias labels. Features are kept under `root`."""
         feed = Feed(benchmark, config, hardware, module, root)
         train, val = (feed.examples(name, name in labelled) for name in ("train", "val"))

@@ -25,7 +25,7 @@ class Hardware:
     compile: bool = False
 
     @classmethod
-    def choose(cls, device: str | None, precision: Precision, compile: bool | None, steps: int) -> "Hardware":
+    def choose(cls, device: str | None, precision: Precision, compile: bool | None, steps: int) -> Hardware:
         chosen = _device(device)
         return cls(
             chosen,
@@ -92,8 +92,8 @@ def _this_ranks(device: torch.device) -> torch.device:
 def _is_faster_in_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    # Elsewhere bfloat16 is emulated, and slower. torch has no public name for this test.
-    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    # Elsewhere bfloat16 is emulated, and slower.
+    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def _is_worth_compiling(device: torch.device, steps: int) -> bool:

@@ -5,7 +5,7 @@ No network is wrapped in DistributedDataParallel, so a method may call any part 
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,8 +15,6 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from multiceleba._util.errors import UserError
 from multiceleba.loading.ranks import rank, summed, whole_batch, world_size
-
-T = TypeVar("T")
 
 
 class Replicas:
@@ -96,7 +94,7 @@ class Replicas:
         distributed.broadcast(shared, 0)
         return shared.cpu().numpy().tobytes()
 
-    def everyones(self, value: T) -> list[T]:
+    def everyones[T](self, value: T) -> list[T]:
         """Each rank's `value`, as JSON holds it."""
         if self.count == 1:
             return [value]
@@ -105,7 +103,7 @@ class Replicas:
         texts = whole_batch(self._as_tensor(text.ljust(longest))[None]).cpu().numpy()
         return [msgspec.json.decode(row.tobytes()) for row in texts]
 
-    def first(self, value: T) -> T:
+    def first[T](self, value: T) -> T:
         return self.everyones(value)[0]
 
     def _as_tensor(self, data: bytes) -> Tensor:

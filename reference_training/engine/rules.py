@@ -32,13 +32,13 @@ class Rule:
         """Whether the split has the labels and the images that it needs."""
         return not self.reads_bias_labels or self.name in dict(defined_weights(val.scorable))
 
-    def selection(self, val: Split, chosen: Candidate) -> "Selection":
+    def selection(self, val: Split, chosen: Candidate) -> Selection:
         """Where the split has no bias label, its cells are its classes."""
         return Selection(self.name, self.reads_bias_labels and bool(val.scorable.grouping.biases), chosen)
 
     def on(
         self, val: Split, inferred: Callable[[], np.ndarray] | None = None, left_out: ArrayLike = ()
-    ) -> "Judge":
+    ) -> Judge:
         """Without `inferred`, the classes stand in for a method's groups. Rows `left_out` do not count."""
         if self.groups == "cells":
             val = val.scorable

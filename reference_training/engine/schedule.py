@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from torch.optim import Optimizer
 
-AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer)
 
-
-def unscheduled(optimizer: AnyOptimizer) -> AnyOptimizer:
+def unscheduled[AnyOptimizer: Optimizer](optimizer: AnyOptimizer) -> AnyOptimizer:
     """Mark an optimiser whose rate the run's schedule is to leave alone, and return it."""
     vars(optimizer)["is_unscheduled"] = True
     return optimizer

@@ -28,7 +28,7 @@ class Candidate:
     step: int = 0
 
     @classmethod
-    def by_worst_cell(cls, accuracy: np.ndarray, sizes: np.ndarray, step: int = 0) -> "Candidate":
+    def by_worst_cell(cls, accuracy: np.ndarray, sizes: np.ndarray, step: int = 0) -> Candidate:
         accuracy, sizes = accuracy[sizes > 0], sizes[sizes > 0]
         # Agresti and Coull's two more hits and misses, so that a small cell at 0 or 100 is not taken as sure.
         rates = (accuracy * sizes + 200) / (sizes + 4)

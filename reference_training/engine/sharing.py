@@ -41,7 +41,7 @@ class SharedStage:
         """Bring the method to the stage's end, if a run has got there before."""
         try:
             saved = checkpoint.Saved(self._path)
-        except (UserError, OSError):  # It is missing or damaged, and training replaces it.
+        except UserError, OSError:  # It is missing or damaged, and training replaces it.
             return None
         saved.restore(self._state, self._method.device)
         with suppress(OSError):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +34,6 @@ from reference_training.user_code.libraries import libraries
 from reference_training.user_code.on_disk import source_digest
 
 log = logging.getLogger("multiceleba.train")
-T = TypeVar("T")
 
 PART_ROWS = 1024
 _BATCH_PIXELS = {"cpu": 32 * 112**2, "other": 256 * 224**2}
@@ -104,7 +103,7 @@ class FeatureCache:
         )
         return {name: t for name, t in tensors.items() if not name.startswith("head.")}, architecture
 
-    def _kept(self, name: str, read: Callable[[Path], T], write: Callable[[Path], None]) -> T:
+    def _kept[T](self, name: str, read: Callable[[Path], T], write: Callable[[Path], None]) -> T:
         with suppress(UserError):
             return read(self.folder / name)
         path = writable(self.folder) / name

@@ -2,14 +2,12 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from multiceleba._util import user_files
 from multiceleba._util.errors import UserError, unknown_name
 from multiceleba._util.names import module_paths, module_summaries
-
-if TYPE_CHECKING:
-    from reference_training.engine.method import Method
+lazy from reference_training.engine.method import Method
 
 WeightRule = Literal["moo", "fixed", "losses", "gradient", "mgda", "gradnorm", "moco"]
 ALIASES = {"recommended": "logit-adjustment", "recommended-unlabelled": "probe-adjustment"}
@@ -20,10 +18,8 @@ def summaries() -> dict[str, str]:
     return module_summaries(__file__)
 
 
-def find(name: str) -> "type[Method]":
+def find(name: str) -> type[Method]:
     """A built-in method, or the one that a Python file defines."""
-    from reference_training.engine.method import Method
-
     spelt = name.lower().replace("_", "-")
     if name.endswith(".py"):
         module = user_files.load(Path(name))

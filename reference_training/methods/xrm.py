@@ -89,7 +89,9 @@ class XRM(Robust, name="xrm"):
         """Of the pair that changed the most labels. Pairs that divide every class come first."""
         found = [self.environments(pair) for pair in self.pairs]
         classes = self.data.classes, self.context.val.classes
-        divides = [all(map(divides_every_class, environments, classes)) for environments in found]
+        divides = [
+            all(map(divides_every_class, environments, classes, strict=True)) for environments in found
+        ]
         changed = [
             np.average(pair.labels.cpu().numpy() != self.data.classes, weights=self.data.frequency)
             for pair in self.pairs

@@ -3,13 +3,12 @@
 import pkgutil
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+lazy from torch import nn
 
 from multiceleba._util.user_files import FUNCTION_NAME, without_folder
 from reference_training.config.schema import Config
-
-if TYPE_CHECKING:
-    from torch import nn
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def factory_of(name: str) -> Factory:
     return next(factory for pattern, factory in _BY_PATTERN.items() if re.fullmatch(pattern, name, re.DOTALL))
 
 
-def make_backbone(name: str, request: Request) -> tuple["nn.Module", int]:
+def make_backbone(name: str, request: Request) -> tuple[nn.Module, int]:
     return pkgutil.resolve_name(f"{__package__}.{factory_of(name).function}")(name, request)
 
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+lazy from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
 from multiceleba._util.errors import UserError
 from multiceleba._util.files import from_json, read_limited
 
@@ -23,8 +25,6 @@ def find_file(source: str, name: str) -> Path | None:
     """None if the model has no such file. `source` is a folder, `OWNER/NAME` or `OWNER/NAME@REVISION`."""
     if is_folder(source):
         return path if (path := Path(source, name).expanduser()).is_file() else None
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
     repository, _, revision = source.partition("@")
     try:
         return Path(hf_hub_download(repository, name, revision=revision or None))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+lazy import timm
 
 from multiceleba._util.files import existing, sha256_of
 from multiceleba._util.user_files import function_digest, is_users, names_function
@@ -40,8 +41,6 @@ def _network(config: Config, size: int, given: Any) -> tuple[str | None, set[str
         request = Request(size, config.pretrained and not config.weights, given=given)
         backbone: Any = make_backbone(name, request)[0]
     if not factory.is_users:
-        import timm  # It is slow to import, and the small networks do without it.
-
         blueprint = getattr(backbone, "blueprint", None)
         described = [blueprint, *map(getattr(backbone, "pretrained_cfg", {}).get, ("mean", "std"))]
         if timm.is_model(architecture := (blueprint or {}).get("architecture", name)):

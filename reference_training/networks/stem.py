@@ -13,7 +13,7 @@ class FoldedStem(nn.Conv2d):
     """
 
     @classmethod
-    def replacing(cls, layer: nn.Conv2d) -> "FoldedStem":
+    def replacing(cls, layer: nn.Conv2d) -> FoldedStem:
         stem = cls(3, layer.out_channels, 7, stride=2, padding=3, bias=False, device="meta")
         stem.weight = layer.weight
         return stem

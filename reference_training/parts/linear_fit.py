@@ -39,7 +39,7 @@ def fit_layer(
 @torch.no_grad()
 def level_classes(layer: Any, features: Tensor, targets: Tensor) -> None:
     """Refit its intercepts alone, as if the classes among `targets` were equally common."""
-    counts = torch.bincount(targets, minlength=layer.out_features)
+    counts = F.one_hot(targets, layer.out_features).sum(dim=0)
     weights, is_present = 1 / counts[targets].to(features), counts > 0
     for _ in range(_LEVELLING_ROUNDS):
         predicted = weights @ layer(features).softmax(dim=1)  # At the best intercepts, 1 for each class.

@@ -166,7 +166,7 @@ class RunFolder:
             return f"differs ({'; '.join(differences[:4])})"
         return None if self.is_trained() else "has missing or damaged files"
 
-    def _move_aside(self, obstacle: str) -> "RunFolder":
+    def _move_aside(self, obstacle: str) -> RunFolder:
         here = self.path.resolve()
         # The mark comes first, so that a pattern such as erm-quick-seed* does not take these too.
         siblings = (here.with_name(f"earlier-{number}-{here.name}") for number in count(1))

@@ -75,7 +75,7 @@ def user_code(method: type) -> tuple[dict[str, str], set[str]]:
         return hashes, packages
     try:
         files = hashlib.sha256(b"".join(Path(inspect.getfile(kind)).read_bytes() for kind in own)).hexdigest()
-    except (OSError, TypeError):  # A class typed at a prompt has no file.
+    except OSError, TypeError:  # A class typed at a prompt has no file.
         files = UNKNOWN
     if reach:
         reached, used = reach.digest if reach.is_complete else None, reach.installed

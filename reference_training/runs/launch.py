@@ -95,7 +95,7 @@ def _process_group() -> Iterator[None]:
     distributed.destroy_process_group()
 
 
-def _first_cause(store: "distributed.Store", rank: int, error: Exception) -> Exception:
+def _first_cause(store: distributed.Store, rank: int, error: Exception) -> Exception:
     """`error`, unless another rank failed before this one."""
     is_lost = isinstance(error, distributed.DistError) or (
         type(error) is RuntimeError and "gloo" in str(error)

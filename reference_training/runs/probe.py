@@ -62,7 +62,8 @@ def _require_every_cell(val: Split) -> None:
     if len(empty := np.flatnonzero(val.pooled_sizes == 0)):
         raise UserError(
             f"The probe needs every cell of validation, and finds {counted(len(empty), 'empty cell')}, "
-            f"such as {val.grouping.pooled.describe(empty[0])}. Use fewer or other biases, or --no-probe."
+            f"such as {val.grouping.pooled.describe(empty.item(0))}. "
+            "Use fewer or other biases, or --no-probe."
         )
 
 

@@ -77,11 +77,11 @@ class RunRecord:
     def identity(self) -> Identity:
         return Identity(self.input_hashes, self.versions)
 
-    def other_settings(self, other: "RunRecord") -> list[str]:
+    def other_settings(self, other: RunRecord) -> list[str]:
         ours, theirs = ({"method": r.method, "processes": r.world_size} | r.settings for r in (self, other))
         return [f"{key} {ours.get(key)} against {theirs.get(key)}" for key in _differing(ours, theirs)]
 
-    def differences(self, other: "RunRecord") -> list[str]:
+    def differences(self, other: RunRecord) -> list[str]:
         """What makes two runs different experiments. Another machine does not."""
         ours, theirs = (
             {"fingerprint": r.fingerprint} | r.identity.parts | {"release that began it": r.begun_with}
@@ -89,7 +89,7 @@ class RunRecord:
         )
         return self.other_settings(other) + _differing(ours, theirs)
 
-    def can_go_on_as(self, new: "RunRecord") -> bool:
+    def can_go_on_as(self, new: RunRecord) -> bool:
         """An unfinished run outlives an upgrade, but no other change. Version 1 recorded fewer hashes."""
         compared = {*self.input_hashes, *([CELLS] if self.format_version == 1 else new.input_hashes)}
         return (

@@ -26,10 +26,11 @@ def describe_runs(
     folders = [RunFolder(path) for path in paths]
     records = [folder.read_record() for folder in folders]
     first, settings = records[0], dict(records[0].settings)
-    recipe, used = _recipe(paths[0]), label_use(paths[0], benchmark.metric, chosen_by)
     for folder, record in zip(folders, records, strict=True):
         if not (folder.scores.exists() if record.format_version == 1 else folder.is_finished()):
             raise UserError(f"The run in {folder.path} has not finished, or is damaged. Train it again.")
+    recipe, used = _recipe(paths[0]), label_use(paths[0], benchmark.metric, chosen_by)
+    for folder in folders:
         for depth, (ours, theirs) in enumerate(zip(recipe, _recipe(folder.path), strict=False)):
             if differences := ours.differences(theirs):
                 runs = f"{'The runs behind ' * bool(depth)}{paths[0]} and {folder.path}"

@@ -8,6 +8,10 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
+lazy import mlflow
+lazy import wandb
+lazy from torch.utils.tensorboard import SummaryWriter
+
 from multiceleba._util.errors import UserError, unknown_name
 from multiceleba._util.files import from_json, to_json, write_atomically
 from multiceleba._util.names import listed
@@ -74,8 +78,6 @@ def tracking(
 
 @contextmanager
 def _tensorboard(folder: RunFolder, settings: dict[str, Any], place: _Place) -> Iterator[Write]:
-    from torch.utils.tensorboard import SummaryWriter
-
     def write(row: Row) -> None:
         step = row.pop("step")
         for name, value in row.items():
@@ -90,8 +92,6 @@ def _tensorboard(folder: RunFolder, settings: dict[str, Any], place: _Place) -> 
 
 @contextmanager
 def _wandb(folder: RunFolder, settings: dict[str, Any], place: _Place) -> Iterator[Write]:
-    import wandb
-
     try:
         run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "multiceleba"),
@@ -112,8 +112,6 @@ def _wandb(folder: RunFolder, settings: dict[str, Any], place: _Place) -> Iterat
 
 @contextmanager
 def _mlflow(folder: RunFolder, settings: dict[str, Any], place: _Place) -> Iterator[Write]:
-    import mlflow
-
     def write(row: Row) -> None:
         step = int(row.pop("step"))
         metrics = {re.sub(r"[^\w\-. /]", "_", name): value for name, value in row.items()}

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+lazy from submitit.helpers import DelayedSubmission
+
 from multiceleba._util import cli
 from reference_training.engine.loop import DivergedError
 from reference_training.runs.folder import RunFolder
@@ -59,8 +61,6 @@ class Job:
 
     def checkpoint(self) -> Any:
         """submitit calls this to requeue the job. The same call resumes from the run's own checkpoint."""
-        from submitit.helpers import DelayedSubmission
-
         return DelayedSubmission(self)
 
 

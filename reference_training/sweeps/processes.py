@@ -7,12 +7,13 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from multiprocessing import forkserver, resource_tracker
 
 import psutil
 
-if TYPE_CHECKING:
-    from reference_training.sweeps.job import Job
+lazy from reference_training.sweeps.job import Job
+lazy from reference_training.sweeps.worker import serve
 
 _FORKS = sys.platform == "linux"
 _context: Any = multiprocessing.get_context("forkserver" if _FORKS else "spawn")
@@ -23,8 +24,6 @@ def importing_ahead() -> Iterator[None]:
     """One process imports for all workers, which are forks of it. So a fresh one starts at once."""
     started: set[psutil.Process] = set()
     if _FORKS:
-        from multiprocessing import forkserver, resource_tracker
-
         resource_tracker.ensure_running()  # It is not ours to end.
         earlier = set(psutil.Process().children())
         forkserver.set_forkserver_preload([f"{__package__}.worker"])
@@ -57,7 +56,7 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.is_alive()
 
-    def give(self, job: "Job", log: Path) -> None:
+    def give(self, job: Job, log: Path) -> None:
         with suppress(OSError):  # `answer` tells of its death.
             self.connection.send((job, log))
 
@@ -80,6 +79,5 @@ class Worker:
 
 
 def _serve(connection: Connection, threads: int) -> None:
-    from reference_training.sweeps.worker import serve  # The sweep's own process is spared its imports.
-
+    """Naming `serve` imports torch, which the sweep's own process can put off."""
     serve(connection, threads)

@@ -22,7 +22,7 @@ class Settings:
     grid: dict[str, list[Any]]
 
     @classmethod
-    def parse(cls, pairs: Sequence[str], kinds: Sequence[type[Method]], preset: str) -> "Settings":
+    def parse(cls, pairs: Sequence[str], kinds: Sequence[type[Method]], preset: str) -> Settings:
         fixed: dict[str, Any] = {}
         grid: dict[str, list[Any]] = {}
         for name, text in dict(map(_name_and_text, pairs)).items():
@@ -46,7 +46,7 @@ class Settings:
         own = {name: values[name] for name in values if name in _names(kind)}
         return [dict(zip(own, point, strict=True)) for point in product(*own.values())]
 
-    def with_fixed(self, fixed: dict[str, Any]) -> "Settings":
+    def with_fixed(self, fixed: dict[str, Any]) -> Settings:
         return Settings(self.fixed | fixed, {k: v for k, v in self.grid.items() if k not in fixed})
 
 

@@ -17,6 +17,7 @@ from reference_training.sweeps.job import Runner
 from reference_training.sweeps.schedule import Schedule
 from reference_training.sweeps.search import SHARED_STAGES, Jobs, Search
 from reference_training.sweeps.settings import Settings
+lazy from reference_training.sweeps.curve import curve_figure
 
 log = logging.getLogger("multiceleba.sweep")
 
@@ -74,8 +75,6 @@ class Sweep:
         has_curve, has_scores = len(records) > 1, any(search.is_complete for search in self.searches)
         for path in [*paths, *[self.out / "curve.png"] * has_curve] if has_scores else ():
             if has_curve and ending_of(path) in FIGURES:
-                from reference_training.sweeps.curve import curve_figure  # Importing matplotlib is slow.
-
                 write_atomically(path, curve_figure(winners, records, ending_of(path)[1:]))
             else:
                 # A figure shows intervals, and not the deviations of which the title speaks.

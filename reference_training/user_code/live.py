@@ -6,7 +6,7 @@ import inspect
 import pickle
 from collections.abc import Container
 from functools import cached_property
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, LazyImportType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -51,7 +51,7 @@ class _Describer(pickle.Pickler):
             self.seen[value] = len(self.seen)
             return self._function(value) if isinstance(value, FunctionType) else self._namespace(value)
         if isinstance(value, CodeType):
-            return value.co_code, value.co_consts, value.co_names, getattr(value, "co_exceptiontable", b"")
+            return value.co_code, value.co_consts, value.co_names, value.co_exceptiontable
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
         if isinstance(value, torch.Tensor):
@@ -83,9 +83,10 @@ class _Describer(pickle.Pickler):
         if not self._is_users(module):
             return module, value.__name__
         members = {
-            name: member
-            for name, member in vars(value).items()
-            if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+            name: _resolved(member)
+            for name, member in list(vars(value).items())
+            if not name.startswith(("__", "_abc_"))
+            or (isinstance(member, FunctionType) and not name.startswith("__annotate"))
         }
         return getattr(value, "__bases__", ()), members
 
@@ -104,7 +105,7 @@ class _Describer(pickle.Pickler):
             ):
                 raise pickle.PicklingError("It finds its code only as it runs.")
             if is_name and step.argval in function.__globals__:
-                used[step.argval] = function.__globals__[step.argval]
+                used[step.argval] = _resolved(function.__globals__[step.argval])
         return function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), cells, used
 
     def _is_users(self, module: str) -> bool:
@@ -112,6 +113,11 @@ class _Describer(pickle.Pickler):
             return True
         self.installed.add(module.partition(".")[0])
         return False
+
+
+def _resolved(value: Any) -> Any:
+    """So that a lazy import counts the same before and after its first use."""
+    return value.resolve() if isinstance(value, LazyImportType) else value
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:

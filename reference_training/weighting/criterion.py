@@ -166,7 +166,7 @@ def checked_counts(counts: ArrayLike, ndim: int, wanted: str) -> np.ndarray:
         raise UserError("To make a loss from a data set, use its class's `from_dataset(train)`.")
     try:
         array = np.array(counts.tolist() if isinstance(counts, Tensor) else counts, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.empty(0)
     if array.ndim != ndim or not array.any() or not (np.isfinite(array) & (array >= 0)).all():
         raise UserError(f"Give {wanted}, with none negative and not all zero.")

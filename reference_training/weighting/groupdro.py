@@ -37,7 +37,7 @@ class GroupDROLoss(Criterion):
         self.register_buffer("margins", torch.tensor(margins, dtype=torch.float32))
 
     @classmethod
-    def from_dataset(cls, train: MultiCelebA, **options: Any) -> "GroupDROLoss":
+    def from_dataset(cls, train: MultiCelebA, **options: Any) -> GroupDROLoss:
         """With the benchmark's cells as its groups."""
         rows = training_split(train)
         made = cls(np.bincount(rows.cells, rows.frequency, rows.grouping.num_cells), **options)

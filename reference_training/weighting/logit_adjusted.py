@@ -43,7 +43,7 @@ class LogitAdjustedLoss(Criterion):
         self.register_buffer("place_values", None)
 
     @classmethod
-    def from_dataset(cls, train: MultiCelebA, **options: Any) -> "LogitAdjustedLoss":
+    def from_dataset(cls, train: MultiCelebA, **options: Any) -> LogitAdjustedLoss:
         """For the draws of `train.loader()` and `train.sampler()`."""
         rows = training_split(train)
         place_values = np.cumprod([1, *(len(bias.values) for bias in rows.grouping.biases)])[:-1]

@@ -67,12 +67,13 @@ class MOOWeighting(Weighting, Criterion):
         self._slopes = Slopes(compile)
 
     @classmethod
-    def from_dataset(cls, train: MultiCelebA, **options: Any) -> "MOOWeighting":
+    def from_dataset(cls, train: MultiCelebA, **options: Any) -> MOOWeighting:
         """Over the G/C groups that have images, and by default with the authors' `reduction`."""
         rows = training_split(train)
         options.setdefault("reduction", authors_reduction(len(train.classes), len(train.biases)))
         made = cls(len(train.groups), **options)
-        made.logits[np.bincount(rows.group_ids, minlength=len(train.groups)) == 0] = -torch.inf
+        sizes = np.bincount(rows.group_ids, minlength=len(train.groups))
+        made.logits[torch.from_numpy(sizes == 0)] = -torch.inf
         made.weights.copy_(made.logits.softmax(0))
         return made
 

@@ -11,6 +11,7 @@ from torch.autograd.forward_ad import dual_level, make_dual, unpack_dual
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
+lazy from torch.fx.experimental.proxy_tensor import make_fx
 
 from reference_training.weighting.calls import Aside, Inputs, Tensors
 
@@ -51,8 +52,6 @@ class OutputTangent:
 
 def _compile(function: Callable[..., Dual], arguments: tuple[Any, ...]) -> Callable[..., Dual]:
     """Tracing turns forward-mode differentiation into plain operators, which the compiler can fuse."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
     traced = make_fx(function)(*arguments)
     shape_checks = (torch.ops.aten.is_same_size.default, torch.ops.aten._has_same_storage_numel.default)
     for node in [node for node in traced.graph.nodes if node.target in shape_checks]:

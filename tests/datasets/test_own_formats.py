@@ -11,8 +11,6 @@ from PIL import Image
 from multiceleba import UserError, make_benchmark
 from multiceleba.benchmark import store
 
-pytestmark = pytest.mark.filterwarnings("ignore:The default load_merged_cells")
-
 
 def built(table=None, **options):
     return store.load(make_benchmark(table, name="t", replace=True, **options))

@@ -48,7 +48,9 @@ def reference(truth, probabilities):
     scored = probabilities[:, 1] if len(labels) == 2 else probabilities
     is_defined = len(set(truth)) > 1
     confidence = probabilities.max(axis=1)
-    right, sure = calibration_curve(probabilities.argmax(axis=1) == truth, confidence, n_bins=15)
+    right, sure = calibration_curve(
+        probabilities.argmax(axis=1) == truth, confidence, n_bins=15, strategy="uniform"
+    )
     sizes = np.unique(np.searchsorted(np.linspace(0, 1, 16)[1:-1], confidence), return_counts=True)[1]
     return {
         "auroc": 100 * roc_auc_score(truth, scored, multi_class="ovr") if is_defined else np.nan,

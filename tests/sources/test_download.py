@@ -1,7 +1,7 @@
 import gzip
 import hashlib
+import io
 import random
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -41,6 +41,7 @@ def on_hub(remote, server, monkeypatch, tmp_path):
         "ENDPOINT": server.url("missing"),
         "HUGGINGFACE_CO_URL_TEMPLATE": server.url("missing") + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_CACHE": str(tmp_path / "hub-cache"),
+        "HF_HUB_ETAG_TIMEOUT": constants.DEFAULT_ETAG_TIMEOUT,
         "HF_HUB_OFFLINE": False,
         "HF_HUB_DISABLE_TELEMETRY": True,
     }.items():
@@ -75,7 +76,7 @@ def stub_gdown(monkeypatch, answer):
             raise answer
         Path(output).write_bytes(answer)
 
-    monkeypatch.setitem(sys.modules, "gdown", SimpleNamespace(download=download))
+    monkeypatch.setattr(gdown, "download", download)
 
 
 def test_a_verified_file_is_not_fetched_twice(remote, server, tmp_path, capsys):
@@ -143,7 +144,8 @@ def test_a_busy_server_gets_the_wait_it_asks_for(remote, on_hub, server, tmp_pat
 @pytest.mark.parametrize("first", ["remote", "on_hub"])
 def test_a_stall_or_trickle_gives_way_and_its_part_is_kept(request, server, tmp_path, first, fault, kept):
     assert fetch(request.getfixturevalue(first)(fault, "good"), tmp_path).read_bytes() == DATA
-    assert server.requests[-1] == ("good", "data.bin", kept)
+    unflushed = min(kept, io.DEFAULT_BUFFER_SIZE)
+    assert server.requests[-1] == ("good", "data.bin", pytest.approx(kept, abs=unflushed))
     assert large_files(tmp_path) == ["data.bin"]
 
 

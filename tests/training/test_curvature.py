@@ -25,7 +25,9 @@ def exact(model, loss_of, images):
     names, weights = zip(*model.named_parameters(), strict=True)
 
     def loss(flat):
-        parts = map(torch.Tensor.view_as, flat.split([weight.numel() for weight in weights]), weights)
+        parts = map(
+            torch.Tensor.view_as, flat.split([weight.numel() for weight in weights]), weights, strict=True
+        )
         return loss_of(torch.func.functional_call(model, dict(zip(names, parts, strict=True)), images))
 
     flat = nn.utils.parameters_to_vector(weights).detach()

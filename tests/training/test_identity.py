@@ -14,6 +14,7 @@ from reference_training.runs.identity import user_code
 from reference_training.runs.record import UNKNOWN
 
 HEAD = "from reference_training import Method\n"
+LAZY = f"{HEAD}lazy import helper\nclass Mine(Method):\n    def value(self):\n        return helper.X"
 SCRIPT = f"""{HEAD}import functools, logging, torch
 from dataclasses import dataclass
 log, SCALE, NAMES, TABLE = logging.getLogger(), 1, {{"a", "b", "c"}}, torch.ones(2)
@@ -86,6 +87,26 @@ def test_an_edit_at_any_depth_changes_both_the_hash_and_what_runs(statement):
         hashes.append(user_code(kind)[0])
     assert hashes[0] == hashes[2] != hashes[1]
     assert is_known(kind)
+
+
+def test_a_lazily_imported_helper_counts_in_a_file():
+    write("m.py", LAZY)
+    hashes = []
+    for value in (1, 2):
+        write("helper.py", f"X = {value}")
+        kind = methods.find("m.py")
+        hashes.append(user_code(kind)[0])
+        assert kind().value() == value
+    assert hashes[0] != hashes[1]
+
+
+def test_a_lazily_imported_helper_counts_in_memory_whether_or_not_it_has_been_used():
+    write("helper.py", "X = 1")
+    kind = imported("script", LAZY).Mine
+    before = user_code(kind)
+    assert (kind().value(), is_known(kind), user_code(kind)) == (1, True, before)
+    sys.modules["helper"].X = 2
+    assert user_code(kind) != before
 
 
 def test_a_file_is_run_once_until_it_changes():

@@ -71,7 +71,7 @@ def forward_mode_slopes(model, images, targets, groups, tangent=None):
 
 @pytest.mark.parametrize(
     ("name", "num_groups", "training"),
-    [("resnet18", 4, True), ("resnet18", 16, True), ("test_resnet", 4, False), ("test_vit", 4, True)],
+    [("resnet18", 4, True), ("test_resnet", 16, True), ("test_resnet", 4, False), ("test_vit", 4, True)],
 )
 def test_forward_mode_equals_per_group_gradients(name, num_groups, training):
     model, images, *labels = problem(name, num_groups)

@@ -34,7 +34,7 @@ def started(rig, kind, data, val, **settings):
 def test_the_fit_is_weighted_logistic_regression():
     rng = np.random.default_rng(0)
     x, y, weights = rng.normal(size=(60, 4)), rng.integers(3, size=60), rng.random(60)
-    theirs = LogisticRegression(C=1 / (2 * 0.05 * weights.sum()), tol=1e-8).fit(x, y, weights)
+    theirs = LogisticRegression(alpha=2 * 0.05 * weights.sum(), tol=1e-8).fit(x, y, weights)
     ours = fitted_logits(*map(torch.tensor, (x, y, weights)), classes=3, decay=0.05)
     close(ours.softmax(dim=1), theirs.predict_proba(x), 1e-3)
 

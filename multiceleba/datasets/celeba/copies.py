@@ -13,6 +13,7 @@ from multiceleba.datasets.celeba.pictures import Pictures
 from multiceleba.datasets.celeba.shards import Shards
 from multiceleba.datasets.request import BuildRequest
 from multiceleba.sources.tree import ARCHIVE_ENDINGS, Tree
+lazy from multiceleba.datasets.celeba import download
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +101,6 @@ def find_copy(request: BuildRequest, root: Path) -> Copy:
             if request.labels_only or (len(copy.pictures.names) >= needed and not copy.pictures.variant):
                 log.info("Using the copy of CelebA in %s", source)
                 return copy
-    from multiceleba.datasets.celeba import download  # Its HTTP libraries take a fifth of a small build.
-
     remotes = download.remote_files(request.mirror)
     wanted = [remote for remote in remotes if not (request.labels_only and remote.name.endswith(".zip"))]
     return Copy(download.download(wanted, root / "downloads" / "celeba"), root)

@@ -160,7 +160,7 @@ def _whole_numbers(table: pd.DataFrame, origin: str) -> np.ndarray:
 
 def _refuse_where(table: pd.DataFrame, wrong: np.ndarray, origin: str, expected: str) -> None:
     if wrong.any():
-        row, column = np.argwhere(wrong)[0]
+        row, column = np.argwhere(wrong)[0].tolist()
         found = "nothing" if pd.isna(table.iat[row, column]) else str(table.iat[row, column])
         raise UserError(
             f"{origin} has {counted(wrong.sum(), 'wrong value')}: for {image_name(table.index[row])}, "

@@ -26,7 +26,7 @@ class Shards:
         self._paths = [Path(str(folder), name) for name in sorted(_parquet_files(folder))]
 
     @classmethod
-    def below(cls, top: Tree, root: Path) -> "Shards | None":
+    def below(cls, top: Tree, root: Path) -> Shards | None:
         """Those in the shallowest folder that has any. The root has our own."""
         folders = top.folders_with(fits=lambda tree: _parquet_files(tree) and not _is_in(tree, root))
         if len(folders) > 1:

@@ -47,7 +47,7 @@ def as_arrow(frame: pd.DataFrame) -> pa.Table:
             column = column.map(partial(_as_file, column=str(name)), na_action="ignore")
         try:
             columns.append(pa.array(column))
-        except (pa.ArrowException, OverflowError):  # It mixes numbers and words, or holds paths.
+        except pa.ArrowException, OverflowError:  # It mixes numbers and words, or holds paths.
             columns.append(pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True))
     return pa.table(columns, [str(name) for name in frame.columns])
 

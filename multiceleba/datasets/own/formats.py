@@ -84,7 +84,7 @@ def _in_workbook(path: Path, is_column_name: IsColumnName) -> Rows:
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(read_limited(path, MAX_BYTES))) as book:
             for name in book.sheet_names:
-                cells, text = _cells(book.get_sheet_by_name(name)), io.StringIO()
+                cells, text = _cells(book.get_sheet_by_name(name, load_merged_cells=True)), io.StringIO()
                 csv.writer(text).writerows(map(_as_typed, row) for row in cells)
                 if len(cells) > 1:
                     sheets[name] = read_table(text.getvalue().encode(), f"{name} in {path}", is_column_name)

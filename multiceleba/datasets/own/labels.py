@@ -24,7 +24,7 @@ def encode(column: pd.Series, name: str) -> tuple[Attribute, np.ndarray]:
     rows, spellings = pd.factorize(column)
     keys = [_word(spelling) for spelling in spellings]
     uses: dict[str, Counter[str]] = defaultdict(Counter)
-    for key, spelling, count in zip(keys, spellings, np.bincount(rows[rows >= 0]), strict=True):
+    for key, spelling, count in zip(keys, spellings, np.bincount(rows[rows >= 0]).tolist(), strict=True):
         uses[key][normalize("NFC", spelling)] += count
     for key, variants in uses.items():
         first, *others = sorted(variants, key=lambda spelling: (_is_plain_word(spelling), spelling))

@@ -3,6 +3,7 @@
 import os
 import posixpath
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import pandas as pd
@@ -29,7 +30,7 @@ class Paths:
     are_absolute: bool = False
 
     @classmethod
-    def of(cls, written: pd.Series, folder: Path) -> "Paths":
+    def of(cls, written: pd.Series, folder: Path) -> Paths:
         paths, folder = written.str.replace("\\", "/", regex=False), folder.absolute()
         paths = paths.mask(untidy := paths.str.contains(_UNTIDY), paths[untidy].map(posixpath.normpath))
         is_absolute = paths.str.match(_ABSOLUTE)
@@ -37,8 +38,9 @@ class Paths:
             return cls(paths, "", folder)
         below = paths[~is_absolute].map(lambda path: posixpath.normpath(f"{folder.as_posix()}/{path}"))
         paths = paths.mask(~is_absolute, below)
-        start = os.path.commonprefix([paths.min(), paths.max()])  # noqa: RUF071
-        shared = start[: start.rfind("/") + 1]
+        first, last = (path.split("/")[:-1] for path in (paths.min(), paths.max()))
+        same = takewhile(lambda names: names[0] == names[1], zip(first, last, strict=False))
+        shared = "".join(f"{name}/" for name, _ in same)
         return cls(paths.str.slice(len(shared)), shared, folder, bool(is_absolute.all()))
 
     def find(self, request: BuildRequest, root: Path) -> FoundImages:

@@ -28,7 +28,7 @@ class State:
         self._hooks = first.hooks
         self._take_stock(first)
 
-    def snapshot(self) -> "Snapshot":
+    def snapshot(self) -> Snapshot:
         return Snapshot(self.roots, self._paths)
 
     def check(self) -> None:
@@ -42,7 +42,7 @@ class State:
                 )
         self._take_stock(snapshot)
 
-    def _take_stock(self, snapshot: "Snapshot") -> None:
+    def _take_stock(self, snapshot: Snapshot) -> None:
         self.optimizers = [value for value in snapshot.objects if isinstance(value, torch.optim.Optimizer)]
         self.modules = [value for value in snapshot.objects if isinstance(value, torch.nn.Module)]
         self._outline = self._current_outline()

@@ -53,7 +53,7 @@ def unpack(node: Any, current: Any, tensors: dict[str, torch.Tensor], device: to
             return items
         case "list" | "tuple":
             olds = chain(current if isinstance(current, list | tuple) else (), repeat(None))
-            return (list if kind == "list" else tuple)(map(inner, content, olds))
+            return (list if kind == "list" else tuple)(map(inner, content, olds, strict=False))
     return float(content) if kind == "float" else content if kind == "plain" else current
 
 
