@@ -15,10 +15,10 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.15"
       - name: Refuse entries that would not be shipped
@@ -33,7 +33,7 @@ jobs:
       # neither cached nor uploaded. If they cannot be had, this fails. BAR has no download, and is not checked.
       - name: Download the labels, check the entries and write their pages
         run: python -m benchmarks.leaderboards site/leaderboards
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: site
           path: site
