@@ -12,7 +12,7 @@ from weakref import WeakSet
 import numpy as np
 import pandas as pd
 
-lazy from multiceleba.loading.ranks import world_size
+lazy from multiceleba.loading import ranks as processes
 
 _READ = np.dtype([("time", np.int64), ("pass", np.int32), ("thread", np.int32), ("count", np.int32)])
 _PEEKED_SHARE = 0.25  # Looking at a few items is no shuffled pass.
@@ -77,7 +77,7 @@ class ReadOrder:
     def _count_ranks(self) -> int:
         """Remembered, because the process group may end before scoring. Without torch there is none."""
         if "torch" in sys.modules:
-            self._ranks[0] = max(self._ranks[0], world_size())
+            self._ranks[0] = max(self._ranks[0], processes.world_size())
         return int(self._ranks[0])
 
     @property

@@ -29,7 +29,7 @@ def rows_of(loader):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
-@pytest.mark.parametrize("start", torch.multiprocessing.get_all_start_methods())
+@pytest.mark.parametrize("start", ["forkserver", "fork", "spawn"])
 def test_a_plain_dataloader_works(toy_root, start):
     data = MultiCelebA(toy_root, "val", transform=papers_transform(32), benchmark="toy")
     first = data[0][0]
