@@ -1,5 +1,6 @@
 """Small training loops, as a user would write them. Run as a module, it is one of two processes."""
 
+import gc
 import sys
 from datetime import timedelta
 from itertools import product
@@ -110,7 +111,8 @@ def main(rank):
         assert name != "moo" or criterion._slopes.forward_mode != falls_back
         if rank == 0:  # Validation on one process must not wait for the other.
             loss_of(criterion.eval(), model.module, *own[0])
-    del model  # It holds the group.
+    del model
+    gc.collect()  # The model holds the group, and is part of a cycle.
     distributed.destroy_process_group()
     assert_gloo_has_ended()
 
