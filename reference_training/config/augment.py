@@ -21,7 +21,6 @@ def augment_setting(augment: Any) -> str | None:
     """One spelling for each augmentation, so that equal runs have equal settings."""
     if augment is None:
         return None
-    # These import torch, which --help does without.
     transform = find_transform(augment)  # A mistake is found before any job waits in a queue.
     if isinstance(augment, str):
         return augment if names_function(augment) else standard_name(augment)

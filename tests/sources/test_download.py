@@ -144,7 +144,7 @@ def test_a_busy_server_gets_the_wait_it_asks_for(remote, on_hub, server, tmp_pat
 @pytest.mark.parametrize("first", ["remote", "on_hub"])
 def test_a_stall_or_trickle_gives_way_and_its_part_is_kept(request, server, tmp_path, first, fault, kept):
     assert fetch(request.getfixturevalue(first)(fault, "good"), tmp_path).read_bytes() == DATA
-    unflushed = min(kept, io.DEFAULT_BUFFER_SIZE)
+    unflushed = min(kept, io.DEFAULT_BUFFER_SIZE) if first == "on_hub" else 0  # The Hub's file is still open.
     assert server.requests[-1] == ("good", "data.bin", pytest.approx(kept, abs=unflushed))
     assert large_files(tmp_path) == ["data.bin"]
 

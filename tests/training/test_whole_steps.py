@@ -77,7 +77,10 @@ def test_debians_two_class_form(rig):
                 1e-6 + 1 - abs(2 * s[own].mean() - 1)
             ).log()
         descend_by_hand(total, discoverer)
-        assert_same(ours, copies, 5e-3)  # The logarithm of a small gap magnifies rounding.
+        assert_same([method.model], [model], 1e-4)
+        assert_same(
+            [method.discoverer], [discoverer], 5e-3
+        )  # The logarithm of a small gap magnifies rounding.
         for network, copy in zip(ours, copies, strict=True):
             copy.load_state_dict(network.state_dict())
     with pytest.raises(UserError, match="3 classes, so leave out --two-class-form"):
